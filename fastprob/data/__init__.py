@@ -1,0 +1,1 @@
+"""Arrays, tables and keys in; tidy tables out."""

@@ -1,0 +1,83 @@
+"""Recognising dataframes and their columns, whichever library they come from."""
+
+import sys
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    import narwhals as nw
+
+Array: TypeAlias = NDArray[Any]
+Series: TypeAlias = "nw.Series[Any]"
+Table: TypeAlias = "nw.DataFrame[Any]"
+
+_PLAIN = (np.ndarray, list, tuple, range, str, int, float, type(None))
+
+
+def _wrap(value: Any, argument: str) -> Any:
+    import narwhals as nw
+
+    if (arrow := sys.modules.get("pyarrow")) and isinstance(value, arrow.Array | arrow.RecordBatch):
+        value = arrow.chunked_array([value]) if isinstance(value, arrow.Array) else arrow.table(value)
+    if (pandas := sys.modules.get("pandas")) and isinstance(value, pandas.Index | pandas.api.extensions.ExtensionArray):
+        value = pandas.Series(value)
+    try:
+        wrapped = nw.from_native(value, allow_series=True, pass_through=True)
+    except nw.exceptions.DuplicateError as error:
+        raise ValueError(f"{argument} repeats a column name. {error}") from None
+    if isinstance(wrapped, nw.LazyFrame):
+        raise ValueError(f"{argument} is a lazy frame; collect it first.")
+    return wrapped if isinstance(wrapped, nw.DataFrame | nw.Series) else None
+
+
+def as_frame(value: Any, argument: str) -> "Table | Series | None":
+    """The narwhals view of a dataframe or a column, or None for anything else."""
+    return None if isinstance(value, _PLAIN) else _wrap(value, argument)
+
+
+def columns_of(frame: "Table | Series") -> list[Series]:
+    import narwhals as nw
+
+    return list(frame.iter_columns()) if isinstance(frame, nw.DataFrame) else [frame]
+
+
+def chunks_of(column: Series) -> list[Series]:
+    """The column's separate buffers, so that none need be copied. Very short ones are better joined."""
+    native = column.to_native()
+    if column.implementation.is_polars():
+        chunks = native.get_chunks()
+    elif column.implementation.is_pyarrow():
+        chunks = native.chunks
+    else:
+        return [column]
+    if not 1 < len(chunks) <= len(column) // 4096:
+        return [column]
+    return [_wrap(chunk, column.name) for chunk in chunks if len(chunk)]
+
+
+def identify(column: Series) -> Array:
+    """Integers that are equal where the column's values are, from its own library's hash table."""
+    native = column.to_native()
+    if column.implementation.is_polars():
+        import polars as pl
+
+        coded = native.cast(pl.Categorical) if native.dtype == pl.String else native
+        coded = coded.to_physical() if coded.dtype in (pl.Categorical, pl.Enum) else coded.rank("dense")
+        return np.asarray(coded.cast(pl.Int64).fill_null(-1))
+    if column.implementation.is_pyarrow():
+        chunks = native.dictionary_encode().unify_dictionaries().chunks
+        return np.concatenate([chunk.indices.cast("int64").fill_null(-1) for chunk in chunks])
+    return np.asarray(native.factorize()[0])
+
+
+def check_alignment(X: Any, other: Any, argument: str) -> None:
+    """Rows are paired by position, which is not what two different pandas indexes would mean."""
+    pandas = sys.modules.get("pandas")
+    labelled = pandas and all(isinstance(value, pandas.DataFrame | pandas.Series) for value in (X, other))
+    if labelled and len(X) == len(other) and not X.index.equals(other.index):
+        raise ValueError(
+            f"The index of {argument} does not line up with the index of X. "
+            f"Pass {argument}.loc[X.index] to pair rows by label, or {argument}.to_numpy() to pair them by position."
+        )

@@ -1,0 +1,94 @@
+"""Class labels as zeros and ones."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from .batch import Batch
+from .containers import Array, as_frame, columns_of
+from .grouping import Grouping
+from .keys import KeyColumn, plain_values, show
+from .numeric import Numeric, check_values, numeric
+
+
+def _one_column(batch: Batch) -> Any:
+    frame = as_frame(batch.y, "y")
+    y: Any = plain_values(batch.y) if frame is None else frame
+    if len(y.shape) == 2 and y.shape[1] == 1:
+        from sklearn.exceptions import DataConversionWarning
+
+        message = "A column-vector y was passed when a 1d array was expected; it is read as one."
+        warnings.warn(message, DataConversionWarning, stacklevel=5)
+        y = y[:, 0] if frame is None else columns_of(frame)[0]
+    if len(y.shape) != 1:
+        raise ValueError(f"y should be a 1d array of labels, but has shape {y.shape}.")
+    batch.check_length("y", len(y))
+    return y
+
+
+def _code(y: Any, drop: bool) -> tuple[Array, Array]:
+    grouping = Grouping([KeyColumn(y, "y")])
+    if grouping.null_row is not None and not drop:
+        raise ValueError(f'y has a NaN or null in row {grouping.null_row}. Pass missing="drop" to leave such rows out.')
+    if grouping.keys.dtype.kind == "f" and np.isinf(grouping.keys).any():
+        check_values(numeric(y, "y"), drop)
+    return grouping.keys, grouping.expand(np.arange(len(grouping.keys)))
+
+
+def coded_labels(batch: Batch) -> tuple[Array, Array]:
+    """The distinct labels, sorted, and each row's position among them; -1 is null."""
+    return _code(_one_column(batch), batch.drop)
+
+
+def _present(batch: Batch) -> Array:
+    """Which rows have weight, and no missing feature or key."""
+    present = np.ones(batch.rows, bool) if batch.weights is None else batch.weights.to_numpy() != 0
+    for values in filter(None, (batch.X, batch.weights) if batch.drop else ()):
+        for chunks in values.blocks:
+            present &= np.concatenate([~np.isnan(chunk).reshape(len(chunk), -1).any(axis=1) for chunk in chunks])
+    return present if batch.grouping is None else present & (batch.grouping.expand(0) == 0)
+
+
+def two_classes(batch: Batch) -> tuple[Array, Numeric]:
+    """The two labels, and y as 1 for the second, 0 for the first and NaN for a null."""
+    y = _one_column(batch)
+    if not isinstance(y, np.ndarray) and (y.dtype.is_integer() or y.dtype.is_float()) and not y.null_count():
+        y = y.to_numpy()
+    if isinstance(y, np.ndarray) and y.dtype.kind in "biuf":  # the usual case needs no hash table
+        first = y == y[0]
+        other = first.argmin()
+        second = y == y[other]
+        classes = y.take((0, other) if y[0] < y[other] else (other, 0))
+        if (
+            other
+            and np.count_nonzero(first) + np.count_nonzero(second) == len(y)
+            and abs(float(classes[1]) - float(classes[0])) < np.inf
+        ):
+            return classes, numeric(second if y[0] < y[other] else first, "y")
+    labels, codes = _code(y, batch.drop)
+    used = np.arange(len(labels))
+    if len(labels) > 2:  # rows that are left out cannot bring a class
+        used = np.unique(codes[_present(batch) & (codes >= 0)])
+    if len(used) > 2:
+        continuous = labels.dtype.kind == "f" and (labels % 1).any()
+        problem = "Unknown label type: continuous. " if continuous else "Only binary classification is supported. "
+        raise ValueError(
+            f"{problem}y must hold two classes, but has {len(used):,}: {', '.join(map(show, labels[used[:5]]))}{', ...' * (len(used) > 5)}."
+        )
+    if len(used) < 2:
+        raise _one_class(labels[used])
+    return labels[used], numeric(np.where(codes < 0, np.float32("nan"), codes == used[1]), "y")
+
+
+def require_both_classes(batch: Batch, classes: Array, y: Numeric) -> None:
+    """Weights and dropped rows may leave one class of the two."""
+    if batch.weights is not None or batch.drop:
+        left = y.to_numpy()[_present(batch)]
+        if len(found := classes[[(left == 0).any(), (left == 1).any()]]) == 1:
+            raise _one_class(found)
+
+
+def _one_class(labels: Array) -> ValueError:
+    found = f"only one class, {show(labels[0])}," if len(labels) else "no class"
+    return ValueError(f"y has {found} in the rows that count; two classes are needed.")

@@ -1,0 +1,53 @@
+"""Results as tidy pandas tables."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .batch import Schema
+from .containers import Array
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def wald_tests(estimates: Array, errors: Array, freedom: Array | None, level: float) -> dict[str, Array]:
+    """Two-sided t tests and intervals with each model's degrees of freedom, or z tests if there are none."""
+    from scipy import special
+
+    with np.errstate(divide="ignore", invalid="ignore"):
+        statistic = estimates / errors
+    if freedom is None:
+        tail, reach = special.ndtr(-np.abs(statistic)), special.ndtri(0.5 + level / 2)
+    else:
+        distinct, which = np.unique(freedom, return_inverse=True)
+        tail = special.stdtr(freedom[:, None, None], -np.abs(statistic))
+        reach = special.stdtrit(distinct, 0.5 + level / 2)[which, None, None]
+    interval = {"ci_low": estimates - reach * errors, "ci_high": estimates + reach * errors}
+    return {"estimate": estimates, "std_error": errors, "statistic": statistic, "p_value": 2 * tail, **interval}
+
+
+def table(schema: Schema, keys: Array | None, terms: list[str] | None, columns: dict[str, Array]) -> "pd.DataFrame":
+    """A row for each model, output and term. A column's axes are the first one, two or three of those."""
+    import pandas as pd
+
+    shape = 1 if keys is None else len(keys), len(schema.outputs or "y"), len(terms or "y")
+
+    def labels(values: Any, axis: int) -> Any:
+        picks = np.arange(shape[axis]).reshape([-1 if each == axis else 1 for each in range(3)])
+        return pd.Series(values).array.take(np.broadcast_to(picks, shape).ravel())
+
+    data: dict[str, Any] = {}
+    if keys is not None and len(keys) and isinstance(keys[0], tuple):
+        names = schema.roles.get("by") or [f"key_{part}" for part in range(len(keys[0]))]
+        for name, part in zip(names, zip(*keys, strict=True), strict=True):
+            data[f"key_{name}" if name in (*columns, "output", "term") else name] = labels(list(part), 0)
+    elif keys is not None:
+        data["key"] = labels(keys, 0)
+    if schema.outputs:
+        data["output"] = labels(list(schema.outputs), 1)
+    if terms:
+        data["term"] = labels(terms, 2)
+    for name, values in columns.items():
+        data[name] = np.broadcast_to(values.reshape(values.shape + (1,) * (3 - values.ndim)), shape).flatten()
+    return pd.DataFrame(data, copy=False)

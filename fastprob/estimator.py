@@ -1,0 +1,223 @@
+"""What all estimators share: their fitted attributes, linear predictors and tables."""
+
+import numbers
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+
+from fastprob_kernels.prediction import predict
+from fastprob_kernels.status import RANK, STATUS
+
+from .data import tidy
+from .data.batch import Batch, Missing, Schema
+from .data.containers import Array
+from .data.keys import find, show
+from .data.numeric import check_values
+from .fit import Fit
+from .passes import Rows
+from .status import name_statuses
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Unseen: TypeAlias = Literal["raise", "nan"]
+_ONE_MODEL = np.empty(0, np.int64)
+
+
+def check_number(name: str, value: Any, allowed: Callable[[Any], bool], meaning: str) -> float:
+    if not (type(value) is float or isinstance(value, numbers.Real)) or not allowed(value):
+        raise ValueError(f"{name} must be {meaning}, not {value!r}.")
+    return float(value)
+
+
+def _check_unseen(unseen: Any) -> None:
+    if unseen not in ("raise", "nan"):
+        raise ValueError(f'unseen must be "raise" or "nan", not {unseen!r}.')
+
+
+class LinearModel(BaseEstimator):  # type: ignore[misc]
+    """Subclasses provide `_schema` and `_fit`, which raise `_not_fitted()` before any data."""
+
+    fit_intercept: bool
+    missing: Missing
+    unseen: Unseen
+
+    @property
+    def _schema(self) -> Schema:
+        raise NotImplementedError
+
+    @property
+    def _fit(self) -> Fit:
+        raise NotImplementedError
+
+    def _fit_for(self, keys: Array) -> tuple[Fit, Array]:
+        """A fit that covers these keys, and their positions in it, with -1 for unseen ones."""
+        fit = self._fit
+        assert fit.keys is not None
+        return fit, find(fit.keys, keys)
+
+    def _by_output(self, values: Array) -> Any:
+        """Values by model and output, as the user sees them."""
+        return self._by_model(values if self._schema.outputs else values[:, 0])
+
+    def _by_model(self, values: Array) -> Any:
+        return values if self._schema.grouped else values[0]
+
+    def _not_fitted(self) -> Exception:
+        error: Exception = NotFittedError(f"This {type(self).__name__} is not fitted yet; call fit first.")
+        return error
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_schema")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing == "drop"
+        return tags
+
+    def _training_batch(self, X: Any, y: Any, sample_weight: Any, by: Any, schema: Schema | None) -> Batch:
+        if self.fit_intercept not in (True, False):
+            raise ValueError(f"fit_intercept must be True or False, not {self.fit_intercept!r}.")
+        _check_unseen(self.unseen)
+        batch = Batch(self, X, {"y": y, "sample_weight": sample_weight, "by": by}, schema, True)
+        if not batch.rows and schema is None:
+            raise ValueError(f"X has no rows (shape={batch.X.shape}).")
+        self._require_y(batch)
+        return batch
+
+    def _require_y(self, batch: Batch) -> None:
+        if batch.y is None:
+            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+
+    def _predictor(self, X: Any, by: Any, unseen: Unseen | None) -> Array:
+        return self._predict_batch(Batch(self, X, {"by": by}, self._schema, False), unseen)
+
+    def _predict_batch(self, batch: Batch, unseen: Unseen | None) -> Array:
+        """The linear predictor, by row and output."""
+        _check_unseen(unseen := unseen or self.unseen)
+        from_prior = None
+        if batch.grouping is None:
+            fit, models = self._fit, _ONE_MODEL
+        else:
+            fit, found = self._fit_for(batch.grouping.keys)
+            if (new := found < 0).any() and fit.alpha and not fit.centred:
+                from_prior = batch.grouping.expand(new) > 0
+            elif new.any() and unseen == "raise":
+                raise _unseen_key(batch.grouping.keys[new])
+            models = batch.grouping.expand(found)
+        answers = np.empty((batch.rows, fit.solutions.shape[1]))
+        if batch.rows:
+            rows = Rows(batch, predicting=True)
+            pieces = rows if batch.rows <= rows.piece_rows else rows.pieces()[0]
+            if pieces.run(predict, (), (models, fit.records, fit.solutions, fit.centred, answers)):
+                rows.refuse()
+        if from_prior is not None:  # a proper prior predicts its mean, which is zero
+            answers[from_prior] = 0.0 * batch.X.to_numpy()[from_prior].sum(axis=1, keepdims=True)
+        return answers
+
+    def _scoring(self, X: Any, y: Any, sample_weight: Any, by: Any) -> tuple[Batch, Array, Array]:
+        """The batch, its predictors, and weights that are zero for rows with no prediction."""
+        batch = Batch(self, X, {"y": y, "sample_weight": sample_weight, "by": by}, self._schema, False)
+        self._require_y(batch)
+        predictors, weights = self._predict_batch(batch, None), np.ones(batch.rows)
+        if batch.weights is not None:
+            check_values(batch.weights, batch.drop)
+            weights = np.nan_to_num(batch.weights.to_numpy())
+        return batch, predictors, np.where(np.isnan(predictors[:, 0]), 0.0, weights)
+
+    @property
+    def n_features_in_(self) -> int:
+        return self._schema.features
+
+    @property
+    def feature_names_in_(self) -> Array:
+        names = self._schema.names
+        if names is None or not all(isinstance(name, str) for name in names):
+            raise AttributeError("feature_names_in_ exists for a model fitted on a table with text column names.")
+        return np.array(names, dtype=object)
+
+    @property
+    def keys_(self) -> Array:
+        """The keys, sorted. Every other attribute of a grouped model has a leading axis in this order."""
+        if (keys := self._fit.keys) is None:
+            raise AttributeError("keys_ exists for a model fitted with by=.")
+        return keys
+
+    @property
+    def coef_(self) -> Array:
+        """The slopes."""
+        return np.asarray(self._by_output(self._fit.solutions[..., :-2]))
+
+    @property
+    def intercept_(self) -> Any:
+        """Zero if `fit_intercept` is False."""
+        return self._by_output(self._fit.solutions[..., -2])
+
+    @property
+    def coef_se_(self) -> Array:
+        """Classical standard errors, or under a penalty the posterior's; NaN for a term that is not identified."""
+        return np.asarray(self._by_output(self._fit.errors[..., :-1]))
+
+    @property
+    def intercept_se_(self) -> Any:
+        return self._by_output(self._fit.errors[..., -1])
+
+    @property
+    def coef_cov_(self) -> Array:
+        """The covariance of the slopes."""
+        return np.asarray(self._by_output(self._fit.covariances))
+
+    @property
+    def status_(self) -> Any:
+        """One of "ok", "rank_deficient", "separated", "not_converged" and "empty"."""
+        return self._by_model(name_statuses(self._fit.outcomes[:, STATUS]))
+
+    @property
+    def rank_(self) -> Any:
+        """The number of directions that the data or the penalty determine, the intercept included."""
+        return self._by_model(self._fit.outcomes[:, RANK])
+
+    @property
+    def n_obs_(self) -> Any:
+        """The number of rows used: those of positive weight that were not dropped."""
+        return self._by_model(self._fit.n_obs)
+
+    @property
+    def log_likelihood_(self) -> Any:
+        return self._by_model(self._fit.log_likelihood)
+
+    @property
+    def aic_(self) -> Any:
+        return self._by_model(self._fit.aic)
+
+    @property
+    def bic_(self) -> Any:
+        return self._by_model(self._fit.bic)
+
+    def summary(self, level: float = 0.95) -> "pd.DataFrame":
+        """A row for each term of each model: its estimate, standard error, test and interval."""
+        check_number("level", level, lambda level: 0 < level < 1, "between 0 and 1")
+        fit, schema = self._fit, self._schema
+        terms = [-1] * fit.centred + list(range(schema.features))
+        names = ["intercept"] * fit.centred + schema.terms()
+        estimates, errors = fit.solutions[..., :-1][..., terms], fit.errors[..., terms]
+        columns = tidy.wald_tests(estimates, errors, fit.test_freedom, level)
+        return tidy.table(schema, fit.keys, names, {**columns, "status": name_statuses(fit.outcomes[:, STATUS])})
+
+    def diagnostics(self) -> "pd.DataFrame":
+        """A row for each model: its status, size and measures of fit."""
+        fit = self._fit
+        common = {"status": name_statuses(fit.outcomes[:, STATUS]), "n_obs": fit.n_obs, "rank": fit.outcomes[:, RANK]}
+        criteria = {"log_likelihood": fit.log_likelihood, "aic": fit.aic, "bic": fit.bic}
+        return tidy.table(self._schema, fit.keys, None, {**common, **fit.details(), **criteria})
+
+
+def _unseen_key(keys: Array) -> ValueError:
+    others = f" (and {len(keys) - 1:,} more)" if len(keys) > 1 else ""
+    return ValueError(
+        f"by holds the key {show(keys[0])}{others}, which was not seen in fitting. "
+        'Fit on rows of that key too, or pass unseen="nan" to predict NaN for it.'
+    )

@@ -1,0 +1,1 @@
+"""Models with Gaussian noise, which are solves on one mergeable statistic."""

@@ -1,0 +1,110 @@
+"""Least squares and ridge, solved from records of [X, Y]."""
+
+from functools import cached_property
+
+import numpy as np
+
+from fastprob_kernels import refinement
+from fastprob_kernels.least_squares import residual_products, solve_ridge
+from fastprob_kernels.statistic import LOG_WEIGHT, WEIGHT
+
+from ..data.containers import Array
+from ..fit import Fit, invert_records
+from ..parallel import share
+from ..passes import Rows, in_pieces, solve_cost
+
+_REFINEMENTS = 4
+
+
+def solve(
+    records: Array, features: int, outputs: int, alpha: float, centred: bool
+) -> tuple[Array, Array, Array | None]:
+    """Solutions and outcomes, then the models worth refining; that is None if there are none and all are ok."""
+    count, width = len(records), features + outputs
+    solutions, outcomes, delicate = (
+        np.empty((count, outputs, features + 2)),
+        np.empty((count, 3), np.int64),
+        np.empty(count, bool),
+    )
+    notable = share(solve_ridge, (records, solutions, outcomes, delicate), (alpha, centred, width), solve_cost(width))
+    return solutions, outcomes, np.flatnonzero(delicate) if notable else None
+
+
+def refine(fit: "LeastSquaresFit", rows: Rows, models: Array) -> None:
+    """Win back the digits that ill-conditioning or a near-perfect fit cost, while the rows are at hand."""
+
+    def reduce(pieces: Rows, groups: Array | slice) -> Array:
+        sums = np.empty((len(pieces.starts), fit.solutions.shape[1], 2 * fit.features + 2))
+        pieces.run(
+            refinement.residual_sums, (models[groups], sums), (fit.records, fit.solutions, fit.centred), effort=4
+        )
+        return sums
+
+    for _ in range(_REFINEMENTS):
+        if not len(models):
+            return
+        sums = in_pieces(rows.select(models), reduce, refinement.merge_sums)
+        solutions, moving = fit.solutions[models], np.empty(len(models), bool)
+        settings = fit.alpha, fit.centred, rows.width
+        share(refinement.correct, (fit.records[models], solutions, sums, moving), settings, solve_cost(rows.width))
+        fit.solutions[models], models = solutions, models[moving]
+
+
+class LeastSquaresFit(Fit):
+    def _invert(self, correlations: bool) -> tuple[Array, Array]:
+        width = self.features + self.solutions.shape[1]
+        return invert_records(self.records, width, self.features, self.alpha, self.centred, correlations)[:2]
+
+    @cached_property
+    def _residuals(self) -> tuple[Array, Array]:
+        """Each output's spread, and the residuals' mean products in those units."""
+        count, outputs, _ = self.solutions.shape
+        spreads, products = np.empty((count, outputs)), np.empty((count, outputs, outputs))
+        cost = 2.0 * outputs * (self.features + outputs) ** 2
+        share(residual_products, (self.records, self.solutions, spreads, products), (self.centred,), cost)
+        return spreads, products
+
+    @property
+    def _unexplained(self) -> Array:
+        return np.diagonal(self._residuals[1], axis1=1, axis2=2)
+
+    @property
+    def test_freedom(self) -> Array:
+        return np.asarray(self.n_obs - self.effective_terms)
+
+    def _per_freedom(self) -> Array:
+        """Turns a weighted mean of squared residuals into an estimate of the noise variance."""
+        freedom = self.test_freedom
+        return np.asarray(self.records[:, WEIGHT] / np.where(freedom > 1e-9, freedom, np.nan))
+
+    @property
+    def noise(self) -> Array:
+        return np.asarray(self._residuals[0] * np.sqrt(self._unexplained * self._per_freedom()[:, None]))
+
+    @property
+    def noise_covariance(self) -> Array:
+        spreads, products = self._residuals
+        return np.asarray(products * self._per_freedom()[:, None, None] * spreads[:, :, None] * spreads[:, None, :])
+
+    @cached_property
+    def log_likelihood(self) -> Array:
+        """Of all the outputs together, at the maximum-likelihood noise covariance."""
+        (spreads, products), count = self._residuals, self.n_obs
+        outputs = spreads.shape[1]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            log_det = np.log(products[:, 0, 0]) if outputs == 1 else np.linalg.slogdet(products)[1]
+            log_det += 2 * np.log(spreads).sum(axis=1) + outputs * np.log(self.records[:, WEIGHT] / count)
+            result = 0.5 * (
+                outputs * self.records[:, LOG_WEIGHT] - count * (outputs * np.log(2 * np.pi * np.e) + log_det)
+            )
+        # With too few rows left over the likelihood has no maximum, and what was computed is rounding error.
+        return np.where(self.test_freedom > outputs - 1 + 1e-9, result, np.nan)
+
+    @property
+    def parameters(self) -> Array:
+        outputs = self.solutions.shape[1]
+        return np.asarray(outputs * self.effective_terms + outputs * (outputs + 1) / 2)
+
+    def details(self) -> dict[str, Array]:
+        r_squared = np.where(self._residuals[0] > 0, 1 - self._unexplained, np.nan)
+        return {"df_residual": self.test_freedom, "residual_std": self.noise, "r_squared": r_squared}

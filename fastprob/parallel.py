@@ -1,0 +1,104 @@
+"""A fork-safe thread pool for kernels that release the GIL. Costs are rough nanoseconds on one core."""
+
+import functools
+import operator
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+WORTH_SHARING = 3e5  # below this, waking a thread costs more than it saves
+_SHORTEST_TASK, _LONGEST_TASK = 1e5, 5e7  # Ctrl-C waits for the tasks under way
+_chosen_threads: int | None = None
+
+
+@functools.cache
+def _default_threads() -> int:
+    import joblib
+
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    available: int = joblib.cpu_count()  # heeds affinity and a container's quota
+    return min(int(asked), available) if asked.isdecimal() and int(asked) else available
+
+
+def get_num_threads() -> int:
+    """The number of threads that a large call uses."""
+    return _chosen_threads or _default_threads()
+
+
+def set_num_threads(threads: int | None) -> None:
+    """Use this many threads. None restores the default: the available cores, capped by `OMP_NUM_THREADS`.
+
+    Results are the same, bit for bit, at any count.
+    """
+    global _chosen_threads
+    if threads is not None and operator.index(threads) < 1:
+        raise ValueError(f"threads must be at least 1, not {threads}.")
+    _chosen_threads = threads
+
+
+@functools.lru_cache(maxsize=1)
+def _pool(helpers: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(helpers, thread_name_prefix="fastprob")
+
+
+if hasattr(os, "register_at_fork"):  # a child inherits the pool, but not its threads
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def run_each(task: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """task(item) for each item, in order. The calling thread works too, and so notices Ctrl-C."""
+    waiting = deque(enumerate(items))
+    results: list[Any] = [None] * len(waiting)
+
+    def work() -> None:
+        while True:
+            try:
+                number, item = waiting.popleft()
+            except IndexError:
+                return
+            results[number] = task(item)
+
+    helpers = min(get_num_threads(), len(waiting)) - 1 if len(waiting) > 1 else 0
+    futures = []
+    try:
+        for _ in range(helpers):
+            futures.append(_pool(get_num_threads() - 1).submit(work))
+        work()
+    finally:
+        waiting.clear()
+        started = [future for future in futures if not future.cancel()]
+        wait(started)
+    for future in started:
+        future.result()
+    return results
+
+
+def _cuts(total: float) -> list[float]:
+    """Tasks shrink towards the end, so that the threads finish together."""
+    cuts, threads = [0.0], get_num_threads()
+    while cuts[-1] < total:
+        cuts.append(cuts[-1] + min(max((total - cuts[-1]) / (2 * threads), _SHORTEST_TASK), _LONGEST_TASK))
+    return cuts[1:-1]
+
+
+def share(
+    kernel: Callable[..., int], sliced: Sequence[NDArray[Any]], whole: Sequence[Any], cost: float | NDArray[Any]
+) -> int:
+    """Add up kernel(*slices, *whole) over slices of the items. `cost` is each item's, or their running total."""
+    count = len(sliced[0])
+    total = cost * count if isinstance(cost, float) else float(cost[-1])
+    if total < WORTH_SHARING or count == 1:
+        return kernel(*sliced, *whole)
+    cuts = np.array(_cuts(total))
+    bounds = (cuts / cost).astype(int) if isinstance(cost, float) else np.searchsorted(cost, cuts.astype(cost.dtype))
+    tasks = [slice(*ends) for ends in pairwise(sorted({0, *bounds.tolist(), count}))]
+    return sum(run_each(lambda part: kernel(*(array[part] for array in sliced), *whole), tasks))

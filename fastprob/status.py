@@ -1,0 +1,42 @@
+"""Telling the user what became of each model."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastprob_kernels.status import NAMES, OK
+
+_NAMES = np.array(NAMES, dtype=object)
+_MEANINGS = (
+    "no usable rows; the fit is NaN",
+    "the fit is the last iterate; raise max_iter",
+    "no finite optimum; the fit is Firth's",
+    "some terms are not identified; the fit is the one of least norm",
+)
+
+
+class FitWarning(UserWarning):
+    """Some model's `status_` is not "ok"."""
+
+
+def name_statuses(codes: NDArray[Any]) -> NDArray[Any]:
+    return _NAMES[codes]
+
+
+def warn_of(codes: NDArray[Any], grouped: bool) -> None:
+    """One warning for all the models that are not ok, attributed to the caller of a public method."""
+    counts = np.bincount(codes, minlength=OK + 1)[:OK]
+    if not counts.any():
+        return
+    if grouped:
+        found = "; ".join(f"{count:,} {NAMES[code]} ({_MEANINGS[code]})" for code, count in enumerate(counts) if count)
+        message = (
+            f"{counts.sum():,} of {len(codes):,} groups are not ok: {found}. See status_ or diagnostics(). "
+            'Each group is fitted on its own rows; pooling="partial", which would let it borrow from the rest, '
+            "is not available yet."
+        )
+    else:
+        message = f"The model is {NAMES[codes[0]]}: {_MEANINGS[codes[0]]}."
+    warnings.warn(message, FitWarning, stacklevel=3)

@@ -1,0 +1,1 @@
+"""The Numba kernels behind fastprob: arrays in, arrays and status codes out. Not a public interface."""

@@ -1,0 +1,86 @@
+"""Every compiler option, and a disk cache that cannot serve stale code."""
+
+import functools
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from types import FunctionType
+from typing import Annotated, Any, TypeAlias, TypeVar, cast
+
+import numpy as np
+from numba import njit, types
+from numba.extending import register_jitable
+from numpy.typing import NDArray
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# A kernel's annotations are its one signature. `Given` arrays may be read-only.
+Floats1: TypeAlias = Annotated[NDArray[np.float64], types.float64[::1]]
+Floats2: TypeAlias = Annotated[NDArray[np.float64], types.float64[:, ::1]]
+Floats3: TypeAlias = Annotated[NDArray[np.float64], types.float64[:, :, ::1]]
+Ints1: TypeAlias = Annotated[NDArray[np.int64], types.int64[::1]]
+Ints2: TypeAlias = Annotated[NDArray[np.int64], types.int64[:, ::1]]
+Flags1: TypeAlias = Annotated[NDArray[np.bool_], types.boolean[::1]]
+Indices: TypeAlias = Annotated[NDArray[np.uint32], types.uint32[::1]]
+GivenFloats2: TypeAlias = Annotated[NDArray[np.float64], types.Array(types.float64, 2, "C", readonly=True)]
+GivenFloats3: TypeAlias = Annotated[NDArray[np.float64], types.Array(types.float64, 3, "C", readonly=True)]
+GivenInts2: TypeAlias = Annotated[NDArray[np.int64], types.Array(types.int64, 2, "C", readonly=True)]
+
+_SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
+# No fastmath: it would erase the NaN checks and the compensated sums.
+_OPTIONS = {"fastmath": False, "error_model": "numpy"}
+
+
+@functools.cache
+def _source_hash() -> str:
+    sources = (path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    return hashlib.sha256(b"".join(sources)).hexdigest()[:16]
+
+
+def _compile(function: Any, variant: str, generic: Any) -> Any:
+    hints = [hint for name, hint in function.__annotations__.items() if name != "return"]
+    signature = tuple(generic if hint is Any else _SCALARS.get(hint) or hint.__metadata__[0] for hint in hints)
+    # Numba names cache files after the qualified name, and notices edits to the kernel's own file only.
+    # Each signature gets its own name, as processes that write to one name at once can mix up its entries.
+    named = FunctionType(function.__code__, function.__globals__)
+    named.__qualname__ = f"{function.__name__}{variant}_{_source_hash()}"
+    options = {"nogil": True, "no_cfunc_wrapper": True, **_OPTIONS}
+    try:
+        dispatcher = njit(cache=True, **options)(named)
+    except RuntimeError:  # nowhere to write a cache
+        dispatcher = njit(**options)(named)
+    dispatcher.compile(signature)
+    dispatcher.disable_compile()
+    return dispatcher
+
+
+def kernel(function: Function, variant: str = "", generic: Any = None) -> Function:
+    """An entry point for Python: compiled or loaded at its first call, and run without the GIL.
+
+    A parameter annotated Any gets the type `generic`, and `variant` tells such versions apart.
+    """
+    compiled = None
+
+    @functools.wraps(function)
+    def call(*args: Any) -> Any:
+        nonlocal compiled
+        if compiled is None:
+            compiled = _compile(function, variant, generic)
+        return compiled(*args)
+
+    return cast(Function, call)
+
+
+def helper(function: Function) -> Function:
+    """A routine for kernels to call. It cannot allocate, and so pays for no reference counting."""
+    return cast(Function, register_jitable(_nrt=False, **_OPTIONS)(function))
+
+
+def inline(function: Function) -> Function:
+    """A helper that is always inlined."""
+    return cast(Function, register_jitable(_nrt=False, forceinline=True, **_OPTIONS)(function))
+
+
+def allocator(function: Function) -> Function:
+    """A routine that makes scratch space for a kernel."""
+    return cast(Function, register_jitable(**_OPTIONS)(function))

@@ -1,0 +1,110 @@
+"""Records whose body is a triangular factor: by Cholesky where that is safe, and by QR of the rows where not."""
+
+import math
+
+import numpy as np
+
+from .compiler import Flags1, Floats1, Floats2, GivenFloats2, Indices, Ints1, Ints2, inline, kernel
+from .host import LANES
+from .moments import tally, weigh
+from .simd import load, scratch, sqrt, store, where
+from .source import WEIGHTED, WIDTH, new_reader, panel_height, read, set_frame
+from .statistic import COUNT, LOG_WEIGHT, MEAN, WEIGHT, body, copy_record, merge_means, pack, position, unpack
+from .systems import System, clear, entry, get, in_lane, models_in, new_system, set_entry, system_kernel
+from .triangular import absorb, cholesky, growth
+
+# Cholesky loses the square of the condition number: up to about five digits at this limit.
+SAFE_GROWTH = 256.0
+_NORMS, _SPARE = range(2)
+
+
+@inline
+def _uncorrelated(record: Floats1, width: int, j: int) -> bool:
+    """A column of tiny values has no square, but shows in its products with the others."""
+    for i in range(width):
+        if record[position(width, min(i, j), max(i, j))] != 0.0:
+            return False
+    return True
+
+
+@system_kernel
+def factorise(records: Floats2, unsafe: Flags1, width: int, layout: System) -> int:
+    """Replace each covariance by its factor. Returns how many are marked `unsafe`, and need `reduce_by_qr`."""
+    factor, work = new_system(layout, width, width), new_system(layout, 2, width)
+    marked = 0
+    for first in range(0, len(records), models_in(layout)):
+        lanes = min(models_in(layout), len(records) - first)
+        clear(factor, width, width)
+        for lane in range(lanes):
+            unpack(records[first + lane], width, 1.0, factor, lane)
+        for j in range(width):
+            set_entry(work, _NORMS, j, sqrt(entry(factor, j, j)))
+        cholesky(factor, width)
+        condition = growth(factor, width, work, _NORMS, _SPARE)
+        for lane in range(lanes):
+            record = records[first + lane]
+            safe = in_lane(condition, lane) <= SAFE_GROWTH
+            for j in range(width):
+                spread = get(work, _NORMS, j, lane)
+                if not 1e-140 < spread < 1e140:  # the column is constant, or its squares left float64's range
+                    centre = abs(record[MEAN + j]) + abs(record[MEAN + width + j])
+                    safe &= spread == 0.0 and (centre > 1e-120 or (centre == 0.0 and _uncorrelated(record, width, j)))
+            pack(factor, lane, width, 1.0, record)
+            unsafe[first + lane] = not safe
+            marked += not safe
+    return marked
+
+
+@kernel
+def reduce_by_qr(starts: Ints1, stops: Ints1, records: Floats2, source: Ints2, order: Indices) -> int:
+    """Factor each span's rows about the mean that its record already holds. Returns 1 if a deviation overflows."""
+    width = source[0, WIDTH]
+    reader, factor = new_reader(source, order), scratch(width, width)
+    panel = reader.panel
+    for span in range(len(starts)):
+        record = records[span]
+        unit = record[WEIGHT] if source[0, WEIGHTED] else 1.0
+        record[COUNT] = record[WEIGHT] = record[LOG_WEIGHT] = 0.0
+        for j in range(width):
+            set_frame(reader.frame, j, record[MEAN + j], 1.0)
+        clear(factor, width, width)
+        for at in range(starts[span], stops[span], panel_height(width)):
+            count = min(panel_height(width), stops[span] - at)
+            read(reader, at, count)
+            tally(panel, source, count, record)
+            for j in range(width):
+                low = record[MEAN + width + j]
+                for r in range(0, count, LANES):
+                    store(panel, j, r, where(load(panel, width, r) > 0.0, load(panel, j, r) - low, 0.0))
+            if source[0, WEIGHTED]:
+                weigh(panel, width, count, unit)
+            absorb(factor, panel, width, count, False)
+        pack(factor, 0, width, math.sqrt(unit / record[WEIGHT]) if record[WEIGHT] else 0.0, record)
+        for at in range(len(record)):
+            if not math.isfinite(record[at]):
+                return 1
+    return 0
+
+
+@kernel
+def merge_factors(targets: Ints1, others: GivenFloats2, records: Floats2, width: int) -> int:
+    """Merge others[i] into records[targets[i]], in order."""
+    factor, panel, gap = scratch(width, width), scratch(width, width + 1), np.empty(width)
+    for i in range(len(targets)):
+        a, b = records[targets[i]], others[i]
+        if a[WEIGHT] == 0.0:
+            copy_record(b, a)
+        elif b[WEIGHT] > 0.0:
+            share_a, share_b = merge_means(a, b, width, gap)
+            clear(factor, width, width)
+            clear(panel, width, width + 1)
+            unpack(a, width, math.sqrt(share_a), factor, 0)
+            at = body(width)
+            for row in range(width):
+                panel[row, 0] = gap[row]
+                for column in range(row, width):
+                    panel[column, row + 1] = b[at] * math.sqrt(share_b)
+                    at += 1
+            absorb(factor, panel, width, width + 1, True)
+            pack(factor, 0, width, 1.0, a)
+    return 0

@@ -1,0 +1,89 @@
+"""The inverse of a record's curvature, and which of its terms are identified."""
+
+import numpy as np
+
+from .compiler import Floats2, Floats3, GivenFloats2, inline
+from .design import CENTRE, LEFT, NORMS, RIGHT, TOTAL, UNITS, Design, new_design, prepare
+from .simd import Vector, absolute, fma, splat, sqrt, where
+from .systems import System, clear_row, copy_row, entry, get, in_lane, models_in, row_dot, set_entry, system_kernel
+from .triangular import solve_transposed
+
+_INVOLVED = 1e-8  # a term with more than this part in a unit null direction is not identified
+
+
+@inline
+def _mark_unidentified(design: Design, features: int, held: int) -> Vector:
+    """Set work[UNITS] to NaN for slopes that a null direction moves, and to one for the rest; return the intercept's."""
+    nulls, work = design.nulls, design.work
+    intercept = splat(1.0)
+    for j in range(features):
+        varies = entry(work, UNITS, j) > 0.0
+        intercept = where(varies, intercept, where(entry(work, CENTRE, j) == 0.0, intercept, np.nan))
+        set_entry(work, UNITS, j, where(varies, 1.0, np.nan))
+    for k in range(held):
+        moved, bound = splat(0.0), splat(1.0)
+        for j in range(features):
+            part = entry(nulls, k, j)
+            involved = absolute(part) > _INVOLVED
+            set_entry(work, UNITS, j, where(involved, np.nan, entry(work, UNITS, j)))
+            term = where(involved, part * entry(work, CENTRE, j) / entry(work, NORMS, j), 0.0)
+            moved, bound = moved + term, fma(absolute(term), 1e-4, bound)
+        intercept = where(absolute(moved) > bound * _INVOLVED, np.nan, intercept)
+    return intercept
+
+
+@system_kernel
+def invert(
+    records: GivenFloats2,
+    errors: Floats2,
+    correlations: Floats3,
+    nulls: Floats3,
+    alpha: float,
+    centred: bool,
+    width: int,
+    layout: System,
+) -> int:
+    """Standard errors for noise of unit variance: the slopes', then the intercept's. Unidentified terms get NaN.
+
+    Two more outputs are filled if they have rows: the slopes' correlations, and a basis (padded with zeros) of
+    the linear forms in the slopes that the least-norm solution sets to zero.
+    """
+    features = errors.shape[1] - 1
+    design = new_design(layout, width)
+    factor, inverse, work = design.factor, design.panel, design.work
+    for first in range(0, len(records), models_in(layout)):
+        lanes = min(models_in(layout), len(records) - first)
+        _, held, _ = prepare(design, records, first, lanes, width, features, alpha, centred)
+        for lane in range(lanes if nulls.shape[1] else 0):
+            basis, used = nulls[first + lane], 0
+            basis[:] = 0.0
+            for j in range(features):
+                if get(work, UNITS, j, lane) == 0.0:
+                    basis[used, j], used = 1.0, used + 1
+            for k in range(min(held, features - used)):
+                for j in range(features):
+                    basis[used + k, j] = get(design.nulls, k, j, lane) * get(work, NORMS, j, lane)
+        unit = 1.0 / sqrt(entry(work, TOTAL, 0))
+        intercept = _mark_unidentified(design, features, held)
+        for j in range(features + 1):
+            clear_row(work, RIGHT, width)
+            if j < features:
+                set_entry(work, RIGHT, j, 1.0)
+            else:
+                for k in range(features):
+                    set_entry(work, RIGHT, k, entry(work, CENTRE, k) / entry(work, NORMS, k))
+            solve_transposed(factor, features, work, RIGHT, LEFT)
+            squares = row_dot(work, LEFT, work, LEFT, features)
+            if j < features:
+                error = sqrt(squares) * entry(work, UNITS, j) * unit / entry(work, NORMS, j)
+                copy_row(inverse, j, entry(work, UNITS, j) / sqrt(squares), work, LEFT, features)
+            else:
+                error = sqrt(squares + 1.0) * intercept * unit if centred else splat(np.nan)
+            for lane in range(lanes):
+                errors[first + lane, j] = in_lane(error, lane) if in_lane(unit, lane) < np.inf else np.nan
+        for i in range(correlations.shape[1]):
+            for j in range(i + 1):
+                value = row_dot(inverse, i, inverse, j, features)
+                for lane in range(lanes):
+                    correlations[first + lane, i, j] = correlations[first + lane, j, i] = in_lane(value, lane)
+    return 0
