@@ -29,7 +29,7 @@ ROWS, LOSS, GAIN, HARM, MOVE, WRONG = range(6)
 TOTALS = 6
 
 PROGRESS = np.dtype(
-    [(name, float) for name in ("mass", "rate", "rows", "loss", "objective", "decrement", "drift", "condition")]
+    [(name, float) for name in ("mass", "rate", "rows", "loss", "objective", "fall", "decrement", "drift", "condition")]
     + [(name, np.int64) for name in ("goal", "request", "status", "rank", "passes", "limit", "pairs", "nulls", "basis")]
     + [
         (name, bool)

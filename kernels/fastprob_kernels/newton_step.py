@@ -60,6 +60,7 @@ def forget(fit: Fit) -> None:
     progress = fit.progress
     progress.objective = progress.drift = progress.decrement = np.inf
     progress.request, progress.pairs, progress.passes, progress.cut = CURVATURE, 0, 0, True
+    progress.fall = 0.0
     clear_row(fit.vectors, STEP, fit.width)
     try_step(fit)
 
@@ -155,7 +156,10 @@ def _choose_step(fit: Fit, sums: Floats2, remember: bool) -> float:
     """Move BASE to POINT, set STEP by L-BFGS on top of the factor, and return the Newton decrement."""
     progress, vectors, factor, width = fit
     if remember:
-        add_row(vectors, SLOPE, -1.0, sums, width, 0, width)
+        # Powell's damping: where the objective is flat or bends the wrong way, steps grow fivefold, not without end.
+        left = dot(vectors, STEP, sums, width, width)
+        damping = 0.8 * progress.fall / left if left > 0.8 * progress.fall else 1.0
+        add_row(vectors, SLOPE, -damping, sums, width, 0, width)
         curvature = dot(vectors, STEP, vectors, SLOPE, width)
         if curvature > 0.0:
             slot, size = progress.pairs % MEMORY, 1.0 / math.sqrt(curvature)
@@ -179,8 +183,8 @@ def _choose_step(fit: Fit, sums: Floats2, remember: bool) -> float:
         share = vectors[MIXTURE, slot] - dot(vectors, CHANGES + slot, vectors, STEP, width)
         add_row(vectors, STEP, share, vectors, STEPS + slot, 0, width)
     try_step(fit)
-    progress.cut = False
-    return math.sqrt(abs(dot(vectors, STEP, vectors, SLOPE, width)))
+    progress.cut, progress.fall = False, abs(dot(vectors, STEP, vectors, SLOPE, width))
+    return math.sqrt(progress.fall)
 
 
 @inline
@@ -203,6 +207,18 @@ def _next_request(fit: Fit, move: float, decrement: float, settled: float) -> in
         return GRADIENT if rate < 0.5 and coming * rate > math.sqrt(settled) else CURVATURE
     drift = progress.drift + coming
     return GRADIENT if drift < settled or (drift < 0.3 and coming * drift > 0.5 * settled) else CURVATURE
+
+
+@inline
+def _shorten_step(fit: Fit, sums: Floats2, objective: float) -> None:
+    """Cut to where the tangents at the step's two ends meet. That halves a mild overshoot, and tames a wild one."""
+    progress, vectors, _, width = fit
+    rise = -dot(sums, width, vectors, STEP, width)
+    cut = (progress.objective - objective + rise) / (progress.fall + rise)
+    cut = max(cut, 1e-6) if -1.0 < cut < 0.5 and progress.goal != FIRTH else 0.5
+    copy_row(vectors, STEP, cut, vectors, STEP, width)
+    progress.request, progress.drift, progress.cut, progress.fall = CURVATURE, np.inf, True, cut * progress.fall
+    try_step(fit)
 
 
 @inline
@@ -236,11 +252,7 @@ def advance(fit: Fit, nulls: Floats3, sums: Floats2, totals: Floats1, work: Floa
         if not (better and sound):
             if progress.objective == np.inf or progress.passes >= progress.limit:
                 return _give_up(fit)
-            # Far past the optimum the loss grows in proportion to the step, which tells how much to cut.
-            cut = min(0.5, 4.0 * progress.loss / totals[LOSS]) if 0.0 < totals[LOSS] < np.inf else 0.5
-            copy_row(vectors, STEP, max(cut, 1e-30), vectors, STEP, width)
-            progress.request, progress.drift, progress.cut = CURVATURE, np.inf, True
-            return try_step(fit)
+            return _shorten_step(fit, sums, objective)
         progress.objective, progress.loss, progress.rows, progress.recentred = (
             objective,
             totals[LOSS],
@@ -255,9 +267,9 @@ def advance(fit: Fit, nulls: Floats3, sums: Floats2, totals: Floats1, work: Floa
         progress.request = DONE
     elif progress.goal == FIRTH:
         if request == LEVERAGE:
-            _choose_step(fit, sums, move < 1.0 and move > 0.0 and not progress.cut)
+            _choose_step(fit, sums, not progress.cut and progress.fall * progress.mass < 0.03)
             progress.request = CURVATURE
-        elif not progress.cut and move < max(1e-9, 100.0 * _EPSILON * progress.condition):
+        elif not progress.cut and move < max(1e-8, 100.0 * _EPSILON * progress.condition):
             progress.request = DONE
         elif progress.passes >= progress.limit:
             progress.status, progress.request = NOT_CONVERGED, DONE
