@@ -62,7 +62,7 @@ class Rows:
         """The pieces, in order, and each group's number of them."""
         sizes = self.stops - self.starts
         counts = -(-sizes // np.clip(sizes >> 7, self.piece_rows, 8 * self.piece_rows))
-        lengths = np.repeat((-(-sizes // counts) + 7) & -8, counts)
+        lengths = np.repeat((-(-sizes // counts) + 127) & -128, counts)
         starts = np.repeat(self.starts, counts) + lengths * positions_within(counts)
         stops = np.repeat(self.stops, counts)
         return self.regrouped(np.minimum(starts, stops), np.minimum(starts + lengths, stops)), counts

@@ -55,7 +55,7 @@ class Grouping:
         self._rows, self._parts = len(words), list[_Part]()
         firsts = _run_heads(words) if len(words) else np.empty(0, int)
         if firsts is not None:
-            heads = words[firsts]
+            heads = words.take(firsts, 0)
             ascending = words.shape[1] == 1 and (heads[:-1] < heads[1:]).all()
             if not ascending and len(_number(heads).firsts) < len(firsts):
                 firsts = None
@@ -63,7 +63,7 @@ class Grouping:
             # Each thread numbers a part. More than a few would only lengthen the serial step that unites them.
             self._parts = run_each(lambda ends: _number(words[slice(*ends)], ends[0]), _split(len(words), 8))
             firsts = np.concatenate([part.firsts for part in self._parts])
-            united = _number(words[firsts])
+            united = _number(words.take(firsts, 0))
             self._ids = np.split(united.codes, np.cumsum([len(part.firsts) for part in self._parts])[:-1])
             firsts = firsts[united.firsts]
         self._firsts = firsts

@@ -8,7 +8,7 @@ from .compiler import Flags1, Floats1, Floats2, GivenFloats2, Indices, Ints1, In
 from .host import LANES
 from .moments import tally, weigh
 from .simd import load, scratch, sqrt, store, where
-from .source import WEIGHTED, WIDTH, new_reader, panel_height, read, set_frame
+from .source import HEIGHT, WEIGHTED, WIDTH, new_reader, read, set_frame
 from .statistic import COUNT, LOG_WEIGHT, MEAN, WEIGHT, body, copy_record, merge_means, pack, position, unpack
 from .systems import System, clear, entry, get, in_lane, models_in, new_system, set_entry, system_kernel
 from .triangular import absorb, cholesky, growth
@@ -68,8 +68,8 @@ def reduce_by_qr(starts: Ints1, stops: Ints1, records: Floats2, source: Ints2, o
         for j in range(width):
             set_frame(reader.frame, j, record[MEAN + j], 1.0)
         clear(factor, width, width)
-        for at in range(starts[span], stops[span], panel_height(width)):
-            count = min(panel_height(width), stops[span] - at)
+        for at in range(starts[span], stops[span], HEIGHT):
+            count = min(HEIGHT, stops[span] - at)
             read(reader, at, count)
             tally(panel, source, count, record)
             for j in range(width):

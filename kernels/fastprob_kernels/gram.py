@@ -4,25 +4,34 @@ import numpy as np
 
 from .compiler import Floats2, Ints1, helper, inline
 from .host import LANES, TILE
-from .simd import fma, load, splat, total
+from .simd import fma, load, prefetch, splat, total
 from .tiles import product_tile
 
 
 @helper
-def add_gram(panel: Floats2, width: int, count: int, gram: Floats2, runs: Ints1) -> None:
-    """Add the products of the first `width` columns to the upper triangle of `gram`. Padding must be zero."""
-    side = (width + TILE - 1) // TILE
+def add_gram(panel: Floats2, width: int, count: int, gram: Floats2, runs: Ints1, summed: bool) -> None:
+    """Add the products of the first `width` columns to the upper triangle of `gram`. Padding must be zero.
+
+    If `summed`, the columns' sums are added to its last row.
+    """
+    side = max((width + TILE - 2) // TILE, 1)  # a single column left over joins the last tile
     tiles, idle = side * (side + 1) // 2, np.intp(panel.ctypes.data)
+    for spare in range(3 * tiles, len(runs)):
+        for r in range(0, count, 8):
+            prefetch(runs[spare] + 8 * r)
     run, due = 0, 0  # the runs are spread evenly over the tiles
-    for i in range(0, width, TILE):
-        for j in range(i, width, TILE):
-            first = second = idle
+    for i in range(0, side * TILE, TILE):
+        for j in range(i, side * TILE, TILE):
+            first = second = third = idle
             due += len(runs)
             if run * tiles < due:
                 first, run = runs[run], run + 1
-            if run * tiles < due:
-                second, run = runs[run], run + 1
-            product_tile(panel, count, i, j, min(TILE, width - j), gram, first, second)
+                if run * tiles < due:
+                    second, run = runs[run], run + 1
+                    if run * tiles < due:
+                        third, run = runs[run], run + 1
+            across = TILE if j < (side - 1) * TILE else width - j
+            product_tile(1 + summed if i == j else 0, across, panel, count, i, j, gram, first, second, third)
 
 
 @inline

@@ -1,11 +1,28 @@
 """Finding which rows share a key. A key is a row of 64-bit words."""
 
+from typing import Any
+
 import numpy as np
+from llvmlite import ir
+from numba import types
 
 from .compiler import GivenInts2, Indices, Ints1, Ints2, allocator, inline, kernel
-from .simd import prefetch
+from .simd import I64, Builder, Value, instruction, prefetch
 
 _AHEAD = 16
+
+
+@instruction(types.uint64, None, types.intp, types.intp)
+def differences(builder: Builder, flat: Any, a: Value, b: Value) -> Value:
+    """Bit k is set if flat[a + k] != flat[b + k], for 64 values of k."""
+    pointer = ir.VectorType(I64, 64).as_pointer()
+    sides = [builder.load(builder.bitcast(builder.gep(flat.data, [at]), pointer), align=1) for at in (a, b)]
+    return builder.bitcast(builder.icmp_signed("!=", *sides), I64)
+
+
+@instruction(types.uint64, types.uint64)
+def trailing_zeros(builder: Builder, bits: Value) -> Value:
+    return builder.cttz(bits, ir.IntType(1)(0))
 
 
 @inline
@@ -19,17 +36,24 @@ def _same(words: GivenInts2, a: int, b: int) -> bool:
 @kernel
 def find_runs(words: GivenInts2, start: int, stop: int, heads: Ints1) -> int:
     """List the rows that differ from the one before, and count them. Gives up with -1 on keys in no order."""
-    found, falls, single, flat = 0, 0, words.shape[1] == 1, words.reshape(-1)
+    found, falls, width, flat = 0, 0, words.shape[1], words.reshape(-1)
     if start == 0:
         heads[0], found = 0, 1
-    for block in range(max(start, 1), stop, 1024):
-        for row in range(block, min(block + 1024, stop)):
-            at = np.uint64(row)
-            if flat[at] != flat[at - np.uint64(1)] if single else not _same(words, row, row - 1):
-                heads[found] = row
-                found += 1
-                falls += words[row, 0] < words[row - 1, 0]
-        if 8 * falls > block - start + 1024:
+    # Each word is compared with the word a row before it, 64 at a time into a bit mask.
+    for block in range(max(start, 1) * width, stop * width, 64):
+        changed = np.uint64(0)
+        if block + 64 <= stop * width:
+            changed = differences(flat, block, block - width)
+        else:
+            for at in range(block, stop * width):
+                changed |= np.uint64(flat[at] != flat[at - width]) << np.uint64(at - block)
+        while changed:
+            at = block + np.intp(trailing_zeros(changed))
+            row = at if width == 1 else at // width
+            if not found or heads[found - 1] != row:
+                heads[found], found, falls = row, found + 1, falls + (flat[at] < flat[at - width])
+            changed &= changed - np.uint64(1)
+        if 8 * falls * width > block - start * width + 1024 * width:
             return -1
     return found
 

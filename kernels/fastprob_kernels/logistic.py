@@ -32,7 +32,7 @@ from .newton_state import (
 )
 from .newton_step import advance, forget, switch_to_firth, try_step
 from .simd import scratch
-from .source import WEIGHTED, WIDTH, Reader, new_reader, panel_height, read, set_frame
+from .source import HEIGHT, WEIGHTED, WIDTH, Reader, new_reader, read, set_frame
 from .statistic import COUNT, LOG_WEIGHT, MEAN, WEIGHT, position
 from .status import EMPTY, ITERATIONS, RANK, STATUS
 from .systems import add_row, clear
@@ -146,7 +146,7 @@ def fit_whole(
 ) -> int:
     """Fit each span. `solutions` and `outcomes` come in holding its least-squares solve."""
     width, weighted = source[0, WIDTH], source[0, WEIGHTED] != 0
-    reader, work, height = new_reader(source, order), new_work(width), panel_height(width)
+    reader, work = new_reader(source, order), new_work(width)
     progresses = np.zeros(1, PROGRESS)
     vectors, factor = scratch(VECTORS, max(width, MEMORY)), scratch(width, width)
     sums, totals = scratch(width + 1, width), np.empty(TOTALS)
@@ -154,7 +154,7 @@ def fit_whole(
     for span in range(len(starts)):
         longest = max(longest, stops[span] - starts[span])
     depth = len(reader.panel)
-    panels = scratch(depth * -(-longest // height), height)
+    panels = scratch(depth * -(-longest // HEIGHT), HEIGHT)
     for span in range(len(starts)):
         fit = Fit(progresses[0], vectors, factor, width)  # in the loop, as a record does not keep its array alive
         _begin(fit, records[span], solutions[span, 0], outcomes[span], bases[span], alpha, centred, limit, False)
@@ -163,8 +163,8 @@ def fit_whole(
             start_pass(width, sums, totals)
             if stale:
                 _take_frame(reader, fit)
-            for number, at in enumerate(range(starts[span], stops[span], height)):
-                count, panel = min(height, stops[span] - at), panels[number * depth : (number + 1) * depth]
+            for number, at in enumerate(range(starts[span], stops[span], HEIGHT)):
+                count, panel = min(HEIGHT, stops[span] - at), panels[number * depth : (number + 1) * depth]
                 if stale:
                     read(Reader(source, order, reader.rows, reader.runs, reader.frame, panel), at, count)
                 add_panel(fit, panel, count, weighted, reader.runs, work, sums, totals)
@@ -214,8 +214,8 @@ def evaluate_pieces(
         fit = Fit(progresses[group], vectors[group], factors[group], width)
         _take_frame(reader, fit)
         start_pass(width, sums[piece], totals[piece])
-        for at in range(starts[piece], stops[piece], panel_height(width)):
-            count = min(panel_height(width), stops[piece] - at)
+        for at in range(starts[piece], stops[piece], HEIGHT):
+            count = min(HEIGHT, stops[piece] - at)
             if not read(reader, at, count):
                 totals[piece, LOSS] = np.nan
             add_panel(fit, reader.panel, count, weighted, reader.runs, work, sums[piece], totals[piece])

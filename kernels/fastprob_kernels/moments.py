@@ -7,24 +7,25 @@ import numpy as np
 from .compiler import Floats1, Floats2, GivenFloats2, Indices, Ints1, Ints2, helper, inline, kernel
 from .gram import add_gram, dot
 from .host import LANES
-from .simd import load, scratch, splat, sqrt, store, total, where
+from .simd import load, prefetch, scratch, splat, sqrt, store, total, where
 from .source import (
     DROP,
+    HEIGHT,
     ORIGIN,
     WEIGHTED,
     WIDTH,
     Reader,
     apply_frame,
+    frame_on_row,
     is_plain,
     new_reader,
-    panel_height,
     read,
     read_raw,
     screen,
     set_frame,
 )
 from .statistic import COUNT, LOG_WEIGHT, MEAN, WEIGHT, body, copy_record, merge_means
-from .systems import clear
+from .systems import clear, get
 from .vecmath import log, two_sum
 
 
@@ -61,16 +62,19 @@ def weigh(panel: Floats2, width: int, count: int, unit: float) -> None:
 
 @inline
 def _accumulate(reader: Reader, start: int, stop: int, framed: bool, gram: Floats2, record: Floats1) -> float:
-    """Products of [columns - origin, 1], and the weight they carry. Unless `framed`, the first row is the origin.
+    """Products about the origin, and the weight they carry. Unless `framed`, the first row is the origin.
 
-    A `gram` of two rows gets the squares and the sums alone.
+    The last row of `gram` gets the sums. If there is only one other, it gets the squares alone.
     """
     panel, width, weighted = reader.panel, reader.source[0, WIDTH], reader.source[0, WEIGHTED] != 0
     record[COUNT] = record[WEIGHT] = record[LOG_WEIGHT] = 0.0
-    clear(gram, len(gram), width + 1)
+    clear(gram, len(gram), width)
+    if not framed and is_plain(reader.source):
+        frame_on_row(reader, start)
+        framed = True
     unit = 0.0  # weights count in units of the first panel's, so that their scale cannot underflow a product
-    for at in range(start, stop, panel_height(width)):
-        count = min(panel_height(width), stop - at)
+    for at in range(start, stop, HEIGHT):
+        count = min(HEIGHT, stop - at)
         if not (read(reader, at, count) if framed else read_raw(reader, at, count)):
             return np.nan
         weight = tally(panel, reader.source, count, record)
@@ -86,12 +90,15 @@ def _accumulate(reader: Reader, start: int, stop: int, framed: bool, gram: Float
         unit = unit or (weight if weighted else 1.0)
         if weighted:
             weigh(panel, width, count, unit)
-        if len(gram) > width:
-            add_gram(panel, width + 1, count, gram, reader.runs)
-        else:
-            for j in range(width):
+        full = len(gram) > width
+        if full:
+            add_gram(panel, width, count, gram, reader.runs, not weighted)
+        for j in range(width if weighted or not full else 0):
+            gram[-1, j] += dot(panel, j, panel, width, count)
+            if not full:
+                for r in range(0, count, 8):
+                    prefetch(reader.runs[j] + 8 * r)
                 gram[0, j] += dot(panel, j, panel, j, count)
-                gram[1, j] += dot(panel, j, panel, width, count)
     return float(record[WEIGHT] / unit) if unit else 0.0
 
 
@@ -99,17 +106,17 @@ def _accumulate(reader: Reader, start: int, stop: int, framed: bool, gram: Float
 def _centre(frame: Floats2, gram: Floats2, width: int, weight: float, record: Floats1) -> tuple[bool, bool]:
     """Turn products about the origin into the record. Returns: is it finite, and was the origin close enough?"""
     inverse, at, probe, close, full = 1.0 / weight, body(width), 0.0 * weight, True, len(gram) > width
+    sums = len(gram) - 1
     for i in range(width):
-        offset = (gram[i, width] if full else gram[1, i]) * inverse
-        record[MEAN + i], record[MEAN + width + i] = two_sum(frame[ORIGIN, i], offset)
-        variance = gram[i if full else 0, i] * inverse - offset * offset
+        offset = get(gram, sums, i, 0) * inverse
+        record[MEAN + i], record[np.uint64(MEAN + width + i)] = two_sum(get(frame, ORIGIN, i, 0), offset)
+        variance = get(gram, i if full else 0, i, 0) * inverse - offset * offset
         probe += 0.0 * variance
         close &= offset * offset <= 32.0 * variance
-        record[at] = max(variance, 0.0)
-        at += 1
+        record[np.uint64(at)] = max(variance, 0.0)
         for j in range(i + 1, width if full else 0):
-            record[at] = (gram[i, j] - offset * gram[j, width]) * inverse
-            at += 1
+            record[np.uint64(at + j - i)] = (get(gram, i, j, 0) - offset * get(gram, sums, j, 0)) * inverse
+        at += width - i if full else 1
     return probe == 0.0, close
 
 
@@ -143,7 +150,7 @@ def reduce_moments(starts: Ints1, stops: Ints1, records: Floats2, source: Ints2,
     """The record of each span of positions. Returns how many have a NaN count: bad input, or sums that overflow."""
     width = source[0, WIDTH]
     diagonal = width > 1 and records.shape[1] == body(width) + width
-    reader, gram = new_reader(source, order), scratch(2 if diagonal else width + 1, width + 1)
+    reader, gram = new_reader(source, order), scratch(2 if diagonal else width + 1, width)
     failed = 0
     for span in range(len(starts)):
         record, start, stop = records[span], starts[span], stops[span]
@@ -176,8 +183,8 @@ def reduce_row_by_row(starts: Ints1, stops: Ints1, records: Floats2, source: Int
     row, gap = np.zeros(records.shape[1]), np.empty(width)
     for span in range(len(starts)):
         records[span] = 0.0
-        for at in range(starts[span], stops[span], panel_height(width)):
-            count = min(panel_height(width), stops[span] - at)
+        for at in range(starts[span], stops[span], HEIGHT):
+            count = min(HEIGHT, stops[span] - at)
             if not (read_raw(reader, at, count) and screen(panel, width, count, source[0, DROP] != 0)):
                 return 1
             for r in range(count):

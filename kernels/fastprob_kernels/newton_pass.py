@@ -10,7 +10,7 @@ from .gram import add_gram
 from .host import LANES
 from .newton_state import GAIN, GRADIENT, HARM, LEVERAGE, LOSS, MOVE, POINT, ROWS, STEP, WRONG, Fit
 from .simd import Vector, absolute, fma, largest, load, maximum, prefetch, scratch, splat, sqrt, store, total, where
-from .source import panel_height
+from .source import HEIGHT
 from .systems import clear
 from .triangular import absorb
 
@@ -18,7 +18,7 @@ from .triangular import absorb
 @allocator
 def new_work(width: int) -> Floats2:
     """The weighted panel, and two more columns."""
-    return scratch(width + 2, panel_height(width))
+    return scratch(width + 2, HEIGHT)
 
 
 @inline
@@ -102,4 +102,4 @@ def add_panel(
         if progress.by_qr:
             absorb(sums, work, width, count, False)
         else:
-            add_gram(work, width, count, sums, runs)
+            add_gram(work, width, count, sums, runs, False)

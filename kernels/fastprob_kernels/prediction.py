@@ -5,7 +5,7 @@ import numpy as np
 from .compiler import Floats2, GivenFloats2, GivenFloats3, Indices, Ints1, Ints2, kernel
 from .host import LANES
 from .simd import fma, load, prefetch, scratch, splat, store
-from .source import WIDTH, is_plain, new_reader, panel_height, read_raw, screen
+from .source import HEIGHT, WIDTH, is_plain, new_reader, read_raw, screen
 from .statistic import MEAN
 
 
@@ -23,11 +23,11 @@ def predict(
 ) -> int:
     """Row i uses models[i], or model 0 if that is empty; a negative one gives NaN. Returns 1 on bad input."""
     width, outputs = source[0, WIDTH], solutions.shape[1]
-    reader, sums = new_reader(source, order), scratch(1, panel_height(width))
+    reader, sums = new_reader(source, order), scratch(1, HEIGHT)
     panel, unit = reader.panel, 1.0 if centred else 0.0
     for span in range(len(starts)):
-        for at in range(starts[span], stops[span], panel_height(width)):
-            count = min(panel_height(width), stops[span] - at)
+        for at in range(starts[span], stops[span], HEIGHT):
+            count = min(HEIGHT, stops[span] - at)
             if not read_raw(reader, at, count) or (is_plain(source) and not screen(panel, width, count, False)):
                 return 1
             for output in range(outputs):

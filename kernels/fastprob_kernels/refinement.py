@@ -6,7 +6,7 @@ from .compiler import Flags1, Floats3, GivenFloats2, Indices, Ints1, Ints2, inli
 from .design import CENTRE, LEFT, LOW, NORMS, RIGHT, TOTAL, new_design, prepare
 from .host import LANES
 from .simd import Vector, fma, load, scratch, splat, store, total
-from .source import WIDTH, new_reader, panel_height, read
+from .source import HEIGHT, WIDTH, new_reader, read
 from .statistic import MEAN
 from .systems import System, clear, get, in_lane, models_in, put, system_kernel
 from .triangular import solve, solve_transposed
@@ -43,8 +43,8 @@ def residual_sums(
     for span in range(len(starts)):
         group = groups[span]
         clear(partial, outputs, 2 * terms * LANES)
-        for at in range(starts[span], stops[span], panel_height(width)):
-            count = min(panel_height(width), stops[span] - at)
+        for at in range(starts[span], stops[span], HEIGHT):
+            count = min(HEIGHT, stops[span] - at)
             read(reader, at, count)
             for output in range(outputs):
                 solution = solutions[group, output]

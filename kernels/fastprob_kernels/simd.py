@@ -46,8 +46,9 @@ def instruction(result: Any, *kinds: Any) -> Callable[[Callable[..., Any]], Call
 
     def define(emit: Callable[..., Any]) -> Callable[..., Any]:
         def lower(context: Any, builder: Builder, signature: Any, values: Sequence[Value]) -> Value:
-            # This code is vectorised by hand. LLVM's own unrolling would slow the short loops, and the compiler.
-            builder.function.attributes.add("optsize")
+            # This code is vectorised by hand. More unrolling or inlining would slow the short loops, and the compiler.
+            attributes = builder.function.attributes
+            attributes.update(["optsize"] if "alwaysinline" in attributes else ["optsize", "noinline"])
             arguments = [_convert(context, builder, *each) for each in zip(values, signature.args, kinds, strict=True)]
             return emit(builder, *arguments) or context.get_dummy_value()
 

@@ -23,6 +23,10 @@ WIDTH, WEIGHTED, DROP = range(3)  # of the header
 # Of a block. BASE is where row 0 would be; the block holds rows up to END. CHUNKS blocks make up these columns.
 BASE, ROW_STEP, COLUMN_STEP, CODE, SIZE, COLUMNS, END, CHUNKS = range(8)
 CODES = {dtype: code for code, dtype in enumerate(DTYPES)} | {np.dtype(bool): DTYPES.index(np.dtype("u1"))}
+HEIGHT = 128  # rows in a panel
+# Panels' worth of a column that are fetched in one go. On shorter stretches the hardware's prefetcher stays idle.
+_LEAP_BITS = 3
+_LEAP = 1 << _LEAP_BITS
 SCALE, SHIFT, ORIGIN, ONES, ZEROS = range(5)  # rows of a frame
 
 
@@ -50,28 +54,24 @@ class Reader(NamedTuple):
     panel: Floats2
 
 
-@inline
-def panel_height(width: int) -> int:
-    return 256 if width <= 12 else 128
-
-
 @allocator
 def new_reader(source: Ints2, order: Indices) -> Reader:
     width = source[0, WIDTH]
-    height, room = panel_height(width), width + 1 + LANES  # a transposed tile may spill over the last column
-    frame, panel = scratch(5, room), scratch(room, height)
+    room = width + 1 + LANES  # a transposed tile may spill over the last column
+    frame, panel = scratch(5, room), scratch(room, HEIGHT)
     for row in range(5):
         for j in range(0, room, LANES):
             store(frame, row, j, row in (SCALE, ONES))
-    runs = np.empty(width + 2, np.int64)
-    for j in range(width + 2):
+    runs = np.empty(width + source[0, WEIGHTED], np.int64)
+    for j in range(len(runs)):
         runs[j] = panel.ctypes.data
-    return Reader(source, order, np.empty(height, np.int64), runs, frame, panel)
+    return Reader(source, order, np.empty(HEIGHT, np.int64), runs, frame, panel)
 
 
 @inline
 def set_frame(frame: Floats2, column: int, origin: float, scale: float) -> None:
-    frame[ORIGIN, column], frame[SCALE, column], frame[SHIFT, column] = origin, scale, -origin * scale
+    at = np.uint64(column)
+    frame[ORIGIN, at], frame[SCALE, at], frame[SHIFT, at] = origin, scale, -origin * scale
 
 
 @inline
@@ -83,8 +83,29 @@ def _chunk_of(source: Ints2, first: int, row: int) -> int:
     return first
 
 
+@helper
+def _transpose(
+    base: int,
+    step: int,
+    code: int,
+    size: int,
+    rows: Ints1,
+    count: int,
+    columns: int,
+    frame: Floats2,
+    panel: Floats2,
+    at: int,
+) -> None:
+    """On its own, so that the hottest loop keeps its addresses in registers."""
+    for r in range(0, count, LANES):
+        for j in range(0, columns, LANES):
+            transpose_tile(
+                base + j * size, step, code, rows, r, load(frame, 0, at + j), load(frame, 1, at + j), panel, j
+            )
+
+
 @inline
-def _copy(reader: Reader, count: int, scales: int, shifts: int) -> None:
+def _copy(reader: Reader, count: int, scales: int) -> None:
     source, rows, frame, panel = reader.source, reader.rows, reader.frame, reader.panel
     block, column, top = 1, 0, rows[count - 1]
     while block < len(source):
@@ -96,14 +117,11 @@ def _copy(reader: Reader, count: int, scales: int, shifts: int) -> None:
         if step == size and top - rows[0] == count - 1 and rows[0] + padded(count) <= end:
             for j in range(column, column + columns):
                 first = base + (j - column) * across + rows[0] * size
-                scale, shift = splat(frame[scales, j]), splat(frame[shifts, j])
+                scale, shift = splat(frame[scales, j]), splat(frame[scales + 1, j])
                 for r in range(0, count, LANES):
                     store(panel, j, r, fma(fetch_vector(first + r * size, code), scale, shift))
         elif columns > 1 and across == size and room >= (padded(columns) - columns) * size:
-            for j in range(column, column + columns, LANES):
-                scale, shift = load(frame, scales, j), load(frame, shifts, j)
-                for r in range(0, count, LANES):
-                    transpose_tile(base + (j - column) * size, step, code, rows, r, scale, shift, panel, j)
+            _transpose(base, step, code, size, rows, count, columns, frame[scales:], panel[column:], column)
         else:
             for j in range(column, column + columns):
                 for r in range(padded(count)):
@@ -116,7 +134,7 @@ def _copy(reader: Reader, count: int, scales: int, shifts: int) -> None:
                             source[at, END],
                         )
                     value = fetch_one(base + (j - column) * across + rows[r] * step, code)
-                    panel[j, r] = value * frame[scales, j] + frame[shifts, j]
+                    panel[j, r] = value * frame[scales, j] + frame[scales + 1, j]
         block, column = block + source[block, CHUNKS], column + columns
 
 
@@ -124,7 +142,9 @@ def _copy(reader: Reader, count: int, scales: int, shifts: int) -> None:
 def _look_ahead(reader: Reader, start: int, count: int) -> None:
     """Scattered rows are prefetched now. Consecutive ones are listed in `runs`, to be fetched amid arithmetic."""
     source, order, runs = reader.source, reader.order, reader.runs
-    block, column = 1, 0
+    block, column, width = 1, 0, source[0, WIDTH] + source[0, WEIGHTED]
+    phase = (np.intp(np.uint32(start) // np.uint32(count)) - 1) & (_LEAP - 1)
+    coming, first_run = start + (_LEAP - 1 - phase) * count, phase * width
     while block < len(source):
         at = _chunk_of(source, block, start)
         base, step, across = source[at, BASE], source[at, ROW_STEP], source[at, COLUMN_STEP]
@@ -135,8 +155,11 @@ def _look_ahead(reader: Reader, start: int, count: int) -> None:
                 for location in range(first & -64, first + columns * size, 64):
                     prefetch(location)
         elif not order.size:
-            for j in range(columns):
-                runs[column + j] = base + start * step + j * (count * size if across == size else across)
+            skip, run_length = column * _LEAP - first_run, count * size
+            apart = _LEAP * run_length if across == size else across
+            for own in range(max(-skip, 0), min(columns * _LEAP, width - skip)):
+                location = base + coming * step + (own >> _LEAP_BITS) * apart + (own & (_LEAP - 1)) * run_length
+                runs[np.uint64(own + skip)] = location
         block, column = block + source[block, CHUNKS], column + columns
 
 
@@ -145,13 +168,14 @@ def _fill(reader: Reader, start: int, count: int, framed: bool) -> None:
     order, rows = reader.order, reader.rows
     if order.size:
         for r in range(count):
-            rows[r] = order[start + r]
+            rows[r] = order[np.uint64(start + r)]
     else:
-        for r in range(count):
-            rows[r] = start + r
+        for r in range(0, count, LANES):
+            for lane in range(LANES):
+                rows[np.uint64(r + lane)] = start + r + lane
     for r in range(count, padded(count)):
         rows[r] = rows[count - 1]
-    _copy(reader, count, SCALE if framed else ONES, SHIFT if framed else ZEROS)
+    _copy(reader, count, SCALE if framed else ONES)
     _look_ahead(reader, start + count, count)
     if not reader.source[0, WEIGHTED]:
         for r in range(0, count, LANES):
@@ -203,9 +227,26 @@ def apply_frame(panel: Floats2, width: int, count: int, frame: Floats2) -> None:
 @inline
 def read(reader: Reader, start: int, count: int) -> bool:
     """`read_raw` and `apply_frame`, in one step where that can be done."""
-    if is_plain(reader.source) and count % LANES == 0:
-        _fill(reader, start, count, True)
-        return True
-    valid = read_raw(reader, start, count)
-    apply_frame(reader.panel, reader.source[0, WIDTH], count, reader.frame)
-    return valid
+    source, panel = reader.source, reader.panel
+    if not is_plain(source):
+        valid = read_raw(reader, start, count)
+        apply_frame(panel, source[0, WIDTH], count, reader.frame)
+        return valid
+    _fill(reader, start, count, True)
+    last = count & -LANES
+    for j in range(source[0, WIDTH] if last < count else 0):
+        store(panel, j, last, where(counting_from(last) < count, load(panel, j, last), 0.0))
+    return True
+
+
+@inline
+def frame_on_row(reader: Reader, position: int) -> None:
+    """Make this row the origin. There must be no weights."""
+    source, block, column = reader.source, 1, 0
+    row = np.intp(reader.order[position]) if reader.order.size else position
+    while block < len(source):
+        place = source[_chunk_of(source, block, row)]
+        for j in range(place[COLUMNS]):
+            value = fetch_one(place[BASE] + row * place[ROW_STEP] + j * place[COLUMN_STEP], place[CODE])
+            set_frame(reader.frame, column + j, value, 1.0)
+        block, column = block + place[CHUNKS], column + place[COLUMNS]

@@ -8,6 +8,8 @@ R with R'R equal to that covariance. Keeping the mean in two parts lets data far
 
 import math
 
+import numpy as np
+
 from .compiler import Floats1, helper, inline
 from .systems import System, get, put
 from .vecmath import two_sum
@@ -42,7 +44,7 @@ def unpack(record: Floats1, width: int, scale: float, matrix: System, lane: int)
     at = body(width)
     for i in range(width):
         for j in range(i, width):
-            put(matrix, i, j, lane, record[at] * scale)
+            put(matrix, i, j, lane, record[np.uint64(at)] * scale)
             at += 1
 
 
@@ -51,7 +53,7 @@ def pack(matrix: System, lane: int, width: int, scale: float, record: Floats1) -
     at = body(width)
     for i in range(width):
         for j in range(i, width):
-            record[at] = get(matrix, i, j, lane) * scale
+            record[np.uint64(at)] = get(matrix, i, j, lane) * scale
             at += 1
 
 

@@ -97,39 +97,47 @@ def _totals(builder: Builder, sums: list[Value]) -> Value:
         pairs = zip(sums[::2], [*sums[1::2], sums[-1]], strict=False)
         sums = [builder.fadd(*_interleave(builder, a, b, step)) for a, b in pairs]
         step *= 2
-    return shuffle(builder, sums[0], sums[-1], range(count))
+    totals = ir.Constant(ir.VectorType(F64, count), None)
+    for k in range(count):
+        totals = builder.insert_element(totals, builder.extract_element(sums[k // LANES], I64(k % LANES)), I64(k))
+    return totals
 
 
-@instruction(types.none, None, types.intp, types.intp, types.intp, types.intp, None, types.intp, types.intp)
-def product_tile(
-    builder: Builder, panel: Any, count: Value, i: Value, j: Value, across: Value, gram: Any, *runs: Value
-) -> None:
-    """gram[a, b] += panel[a, :count] @ panel[b, :count], for TILE of a from i and `across` of b from j, with a <= b.
+def _product_loop(builder: Builder, arguments: Sequence[Any], diagonal: bool, summed: bool, columns: int) -> None:
+    panel, count, i, j, gram, *runs = arguments
+    pairs = [range(a if diagonal else 0, columns) for a in range(columns if diagonal else TILE)]
+    targets = [(builder.add(i, I64(a)), row) for a, row in enumerate(pairs)]
+    if summed:
+        targets.append((builder.sub(builder.extract_value(gram.shape, 0), I64(1)), range(columns)))
+    sums = [[cgutils.alloca_once_value(builder, ir.Constant(VEC, None)) for _ in row] for _, row in targets]
+    with cgutils.for_range_slice(builder, I64(0), count, I64(LANES)) as (at, _):
 
-    Two runs of memory are prefetched meanwhile, in load slots that would otherwise be idle.
-    """
+        def line(first: Value, k: int) -> Value:
+            return builder.load(address(builder, panel, builder.add(first, I64(k)), at), align=8)
 
-    def emit(shape: tuple[bool, int]) -> None:
-        diagonal, columns = shape
-        pairs = [range(a if diagonal else 0, columns) for a in range(columns if diagonal else TILE)]
-        sums = [[cgutils.alloca_once_value(builder, ir.Constant(VEC, None)) for _ in row] for row in pairs]
-        with cgutils.for_range_slice(builder, I64(0), count, I64(LANES)) as (at, _):
-
-            def line(first: Value, k: int) -> Value:
-                return builder.load(address(builder, panel, builder.add(first, I64(k)), at), align=8)
-
-            for run in runs:
-                emit_prefetch(builder, builder.add(run, builder.mul(at, I64(8))))
-            right = [line(j, b) for b in range(columns)]
-            for a, row in enumerate(pairs):
-                left = right[a] if diagonal else line(i, a)
-                for b, slot in zip(row, sums[a], strict=True):
-                    builder.store(llvm(builder, "fmuladd", left, right[b], builder.load(slot)), slot)
+        for run in runs:
+            emit_prefetch(builder, builder.add(run, builder.mul(at, I64(8))))
+        right = [line(j, b) for b in range(columns)]
         for a, row in enumerate(pairs):
-            totals = _totals(builder, [builder.load(slot) for slot in sums[a]])
-            target = address(builder, gram, builder.add(i, I64(a)), builder.add(j, I64(row[0])), totals.type)
-            builder.store(builder.fadd(builder.load(target, align=8), totals), target, align=8)
+            left = right[a] if diagonal else line(i, a)
+            for b, slot in zip(row, sums[a], strict=True):
+                builder.store(llvm(builder, "fmuladd", left, right[b], builder.load(slot)), slot)
+        for value, slot in zip(right, sums[-1] if summed else [], strict=False):
+            builder.store(builder.fadd(value, builder.load(slot)), slot)
+    for (line_number, row), slots in zip(targets, sums, strict=True):
+        totals = _totals(builder, [builder.load(slot) for slot in slots])
+        target = address(builder, gram, line_number, builder.add(j, I64(row[0])), totals.type)
+        builder.store(builder.fadd(builder.load(target, align=8), totals), target, align=8)
 
-    shapes = [(diagonal, columns) for diagonal in (False, True) for columns in range(1, TILE + 1)]
-    first = builder.select(builder.icmp_signed("==", i, j), I64(TILE - 1), I64(-1))
-    _switch(builder, builder.add(first, across), shapes, emit)
+
+@instruction(types.none, types.intp, types.intp, None, types.intp, types.intp, types.intp, None, *[types.intp] * 3)
+def product_tile(builder: Builder, kind: Value, across: Value, *arguments: Any) -> None:
+    """With arguments (panel, count, i, j, gram, *runs): gram[a, b] += panel[a, :count] @ panel[b, :count].
+
+    That is for TILE of a from i, and `across` of b from j. `kind` is 0 off the diagonal; 1 on it, where a <= b; and 2
+    to add the columns' sums to the last row of `gram` as well. Three runs of memory are prefetched meanwhile,
+    in load slots that would otherwise be idle.
+    """
+    shapes = [(kind > 0, kind == 2, columns) for kind in range(3) for columns in range(1, TILE + 2)]
+    shape = builder.add(builder.mul(kind, I64(TILE + 1)), builder.sub(across, I64(1)))
+    _switch(builder, shape, shapes, lambda shape: _product_loop(builder, arguments, *shape))
