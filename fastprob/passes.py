@@ -4,13 +4,14 @@ Large groups are cut into pieces by their size alone, and the pieces are merged 
 So the work is balanced by rows, and the answer does not depend on the number of threads.
 """
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
 from fastprob_kernels import factors, moments
-from fastprob_kernels.source import describe
+from fastprob_kernels.source import ROWS, describe
 from fastprob_kernels.statistic import COUNT, WEIGHT, record_size
 
 from .data.batch import Batch
@@ -25,38 +26,34 @@ _PIECE_VALUES = 2**16
 class Rows:
     """Groups of rows, as kernels read them: group g is positions starts[g] to stops[g] of `order`."""
 
-    __slots__ = ("drop", "inputs", "longest", "order", "source", "starts", "stops", "width")
-
     def __init__(self, batch: Batch, y: Numeric | None = None, predicting: bool = False) -> None:
-        weights = None if predicting else batch.weights
-        self.inputs = [values for values in (batch.X, y, weights) if values is not None]  # keeps the memory alive
-        self.drop = batch.drop
-        blocks = [chunks for values in self.inputs for chunks in values.blocks]
-        self.source, self.width = describe(blocks, weights is not None, batch.drop)
+        self.inputs = [batch.X] if y is None else [batch.X, y]  # keeps the memory alive
+        blocks = batch.X.blocks if y is None else batch.X.blocks + y.blocks
+        self.drop, self.weighted = batch.drop, batch.weights is not None and not predicting
+        if batch.weights and self.weighted:
+            self.inputs.append(batch.weights)
+            blocks = blocks + batch.weights.blocks
+        self.source, self.width = describe(blocks, self.weighted, self.drop)
+        self.piece_rows = max(_PIECE_VALUES // self.width, 16 * self.width)  # fills the cache, and dwarfs its result
         if batch.grouping is None or predicting:
-            self.starts, self.stops, self.order, self.longest = _ZERO, np.array((batch.rows,)), _IN_ORDER, batch.rows
+            self.starts, self.stops, self.order = _ZERO, self.source[0, ROWS : ROWS + 1], _IN_ORDER
+            self.longest = self._total = batch.rows
         else:
             self._span(*batch.grouping.spans())
             if batch.grouping.null_row is not None:
                 self.check()  # no kernel will see those rows
 
     def _span(self, starts: Array, stops: Array, order: Array) -> None:
-        self.starts, self.stops, self.order = starts, stops, order
-        self.longest = int((stops - starts).max(initial=0))
+        self.starts, self.stops, self.order, sizes = starts, stops, order, stops - starts
+        self.longest, self._total = int(sizes.max(initial=0)), int(sizes.sum())
 
     def regrouped(self, starts: Array, stops: Array, order: Array | None = None) -> "Rows":
-        rows = object.__new__(Rows)
-        rows.inputs, rows.drop, rows.source, rows.width = self.inputs, self.drop, self.source, self.width
+        rows = copy.copy(self)
         rows._span(starts, stops, self.order if order is None else order)
         return rows
 
     def select(self, groups: Array) -> "Rows":
         return self.regrouped(self.starts[groups], self.stops[groups])
-
-    @property
-    def piece_rows(self) -> int:
-        """Enough rows to fill the cache, and to dwarf a piece's result."""
-        return max(_PIECE_VALUES // self.width, 16 * self.width)
 
     def pieces(self) -> tuple["Rows", Array]:
         """The pieces, in order, and each group's number of them."""
@@ -74,7 +71,8 @@ class Rows:
         row_cost = effort * self.width * (0.5 + 0.02 * self.width)
         if (self.longest + 32) * len(self.starts) * row_cost < WORTH_SHARING:
             return kernel(self.starts, self.stops, *sliced, *whole, self.source, self.order)
-        cost = np.cumsum(self.stops - self.starts + 32) * row_cost
+        even = 2 * self._total > self.longest * len(self.starts) and len(self.starts) > 1024
+        cost = (self.longest + 32) * row_cost if even else np.cumsum(self.stops - self.starts + 32) * row_cost
         return share(kernel, (self.starts, self.stops, *sliced), (*whole, self.source, self.order), cost)
 
     def check(self) -> None:
@@ -108,21 +106,26 @@ def in_pieces(
     return merged.copy() if len(results) > 2 * len(counts) else merged
 
 
+def _moments_of(rows: Rows, diagonal: bool) -> Array:
+    records = np.empty((len(rows.starts), record_size(rows.width, diagonal)))
+    if rows.run(moments.reduce_moments, (records,)):
+        rows.check()
+        extreme = np.flatnonzero(np.isnan(records[:, COUNT]))
+        redone = records[extreme]
+        rows.select(extreme).run(moments.reduce_row_by_row, (redone,), effort=30)
+        records[extreme] = redone
+    return records
+
+
 def reduce_to_moments(rows: Rows, diagonal: bool = False) -> Array:
     """Each group's record of weight, mean and covariance. Raises for bad input."""
 
-    def reduce(pieces: Rows, _: Any) -> Array:
-        records = np.empty((len(pieces.starts), record_size(rows.width, diagonal)))
-        if pieces.run(moments.reduce_moments, (records,)):
-            rows.check()
-            extreme = np.flatnonzero(np.isnan(records[:, COUNT]))
-            redone = records[extreme]
-            pieces.select(extreme).run(moments.reduce_row_by_row, (redone,), effort=30)
-            records[extreme] = redone
-        return records
-
-    records = in_pieces(rows, reduce, lambda *parts: moments.merge_moments(*parts, rows.width))
-    if rows.inputs[-1].argument == "sample_weight" and not np.isfinite(records[:, WEIGHT]).all():
+    if rows.longest <= rows.piece_rows:
+        records = _moments_of(rows, diagonal)
+    else:
+        merge = lambda *parts: moments.merge_moments(*parts, rows.width)  # noqa: E731
+        records = in_pieces(rows, lambda pieces, _: _moments_of(pieces, diagonal), merge)
+    if rows.weighted and not np.isfinite(records[:, WEIGHT]).all():
         raise ValueError("sample_weight has values so large that their sum overflows; rescale them.")
     return records
 
@@ -131,20 +134,25 @@ def solve_cost(width: int) -> float:
     return width * (8.0 + width * (0.5 + 0.03 * width))
 
 
-def reduce_to_factors(rows: Rows) -> Array:
-    """Each group's record with a triangular factor: by Cholesky, or by a second pass with QR where that is unsafe."""
-    records = reduce_to_moments(rows)
-    unsafe = np.empty(len(records), bool)
-    if share(factors.factorise, (records, unsafe), (rows.width,), solve_cost(rows.width)):
-        chosen = np.flatnonzero(unsafe)
+def refactor_by_qr(rows: Rows, records: Array, chosen: Array) -> None:
+    """A second pass, for the groups that Cholesky could not safely factor."""
 
-        def reduce(pieces: Rows, groups: Array | slice) -> Array:
-            redone = records[chosen[groups]]
-            if pieces.run(factors.reduce_by_qr, (redone,), effort=4):
-                rows.refuse()
-            return redone
+    def reduce(pieces: Rows, groups: Array | slice) -> Array:
+        redone = records[chosen[groups]]
+        if pieces.run(factors.reduce_by_qr, (redone,), effort=4):
+            rows.refuse()
+        return redone
 
+    if len(chosen):
         records[chosen] = in_pieces(
             rows.select(chosen), reduce, lambda *parts: factors.merge_factors(*parts, rows.width)
         )
+
+
+def reduce_to_factors(rows: Rows) -> Array:
+    """Each group's record, with a triangular factor for its body."""
+    records = reduce_to_moments(rows)
+    unsafe = np.empty(len(records), bool)
+    if share(factors.factorise, (records, unsafe), (rows.width,), solve_cost(rows.width)):
+        refactor_by_qr(rows, records, np.flatnonzero(unsafe))
     return records

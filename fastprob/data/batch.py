@@ -23,6 +23,11 @@ class Schema(NamedTuple):
     grouped: bool
     outputs: tuple[Hashable, ...] = ()  # the columns of a 2-D y: their names, or positions
 
+    @property
+    def width(self) -> int:
+        """Of [X, y]."""
+        return self.features + (len(self.outputs) or 1)
+
     def terms(self) -> list[str]:
         return [f"x{j}" for j in range(self.features)] if self.names is None else [str(name) for name in self.names]
 

@@ -35,16 +35,19 @@ def _number(words: Array, start: int = 0) -> _Part:
 
 
 def _run_heads(words: Array) -> Array | None:
-    """The first row of each run of equal keys, or None if the rows are in no order."""
+    """The first row of each key, or None unless each key's rows are all together."""
 
-    def scan(ends: tuple[int, int]) -> Array | None:
+    def scan(ends: tuple[int, int]) -> tuple[Array | None, int]:
         heads = np.empty(ends[1] - ends[0], int)
-        found = find_runs(words, *ends, heads)
-        return heads[:found] if found >= 0 else None
+        found, falls = find_runs(words, *ends, heads)
+        return heads[:found] if found >= 0 else None, falls
 
-    parts = _split(len(words), 64)
-    found = [heads for heads in run_each(scan, parts) if heads is not None]
-    return np.concatenate(found) if len(found) == len(parts) else None
+    parts, falls = zip(*run_each(scan, _split(len(words), 64)), strict=True)
+    if any(part is None for part in parts):
+        return None
+    heads: Array = np.concatenate(parts)
+    ascending = words.shape[1] == 1 and not any(falls)
+    return heads if ascending or len(_number(words.take(heads, 0)).firsts) == len(heads) else None
 
 
 class Grouping:
@@ -54,11 +57,6 @@ class Grouping:
         words = columns[0].words if len(columns) == 1 else np.hstack([column.words for column in columns])
         self._rows, self._parts = len(words), list[_Part]()
         firsts = _run_heads(words) if len(words) else np.empty(0, int)
-        if firsts is not None:
-            heads = words.take(firsts, 0)
-            ascending = words.shape[1] == 1 and (heads[:-1] < heads[1:]).all()
-            if not ascending and len(_number(heads).firsts) < len(firsts):
-                firsts = None
         if firsts is None:
             # Each thread numbers a part. More than a few would only lengthen the serial step that unites them.
             self._parts = run_each(lambda ends: _number(words[slice(*ends)], ends[0]), _split(len(words), 8))

@@ -12,15 +12,15 @@ from fastprob_kernels.status import OK, RANK_DEFICIENT, STATUS
 
 from ..data.containers import Array
 from ..fit import invert_records
-from ..linear.fit import solve
+from ..linear.fit import reduce_and_solve
 from ..parallel import share
-from ..passes import Rows, positions_within, reduce_to_factors, solve_cost
+from ..passes import Rows, positions_within, solve_cost
 
 _WHOLE_VALUES = 2**16  # a group of up to this many values is iterated in cache, by one thread
 _THINNING, _RUN = 8, 8  # a trial fit takes one run of rows in every eight
 _TRIAL_ROWS_PER_TERM = 40
 _THRIFTY_WIDTH = 12  # from here, a gradient costs clearly less than a curvature
-_NO_NULLS = np.empty((0, 0, 0))
+_NO_NULLS, _ALL_IDENTIFIED = np.empty((0, 0, 0)), np.empty((0, 0))
 
 
 class Problem(NamedTuple):
@@ -49,10 +49,10 @@ class _Start(NamedTuple):
 
 
 def _start(rows: Rows, problem: Problem) -> _Start:
-    records, features = reduce_to_factors(rows), rows.width - 1
+    features = rows.width - 1
     alpha = 4.0 * problem.alpha  # the variance of y is at most a quarter
-    solutions, outcomes, notable = solve(records, features, 1, alpha, problem.centred)
-    bases, nulls, identified = np.zeros(len(records), np.int64), _NO_NULLS, _NO_NULLS[:, :, :1].reshape(0, 0)
+    records, solutions, outcomes, notable = reduce_and_solve(rows, features, alpha, problem.centred)
+    bases, nulls, identified = np.zeros(len(records), np.int64), _NO_NULLS, _ALL_IDENTIFIED
     if notable is not None and len(deficient := np.flatnonzero(outcomes[:, STATUS] == RANK_DEFICIENT)):
         errors, _, nulls = invert_records(records[deficient], rows.width, features, alpha, problem.centred, nulls=True)
         bases[deficient], identified = np.arange(len(deficient)), np.ones((len(records), features + 1))

@@ -5,29 +5,46 @@ from functools import cached_property
 import numpy as np
 
 from fastprob_kernels import refinement
-from fastprob_kernels.least_squares import residual_products, solve_ridge
+from fastprob_kernels.least_squares import PENDING_QR, factorise_and_solve, residual_products, solve_ridge
 from fastprob_kernels.statistic import LOG_WEIGHT, WEIGHT
+from fastprob_kernels.status import STATUS
 
 from ..data.containers import Array
 from ..fit import Fit, invert_records
 from ..parallel import share
-from ..passes import Rows, in_pieces, solve_cost
+from ..passes import Rows, in_pieces, reduce_to_factors, reduce_to_moments, refactor_by_qr, solve_cost
 
 _REFINEMENTS = 4
 
 
-def solve(
-    records: Array, features: int, outputs: int, alpha: float, centred: bool
-) -> tuple[Array, Array, Array | None]:
-    """Solutions and outcomes, then the models worth refining; that is None if there are none and all are ok."""
-    count, width = len(records), features + outputs
-    solutions, outcomes, delicate = (
-        np.empty((count, outputs, features + 2)),
-        np.empty((count, 3), np.int64),
-        np.empty(count, bool),
+def solve(records: Array, features: int, width: int, alpha: float, centred: bool) -> tuple[Array, Array, Array]:
+    """Solutions and outcomes from factored records, and which are worth refining."""
+    count = len(records)
+    results = np.empty((count, width - features, features + 2)), np.empty((count, 3), np.int64), np.empty(count, bool)
+    share(solve_ridge, (records, *results), (alpha, centred, width), 2 * solve_cost(width))
+    return results
+
+
+def reduce_and_solve(
+    rows: Rows, features: int, alpha: float, centred: bool
+) -> tuple[Array, Array, Array, Array | None]:
+    """Factored records, solutions and outcomes; then the models worth refining, or None if all were plainly ok."""
+    width = rows.width
+    if not centred:
+        records = reduce_to_factors(rows)
+        solutions, outcomes, delicate = solve(records, features, width, alpha, centred)
+        return records, solutions, outcomes, np.flatnonzero(delicate)
+    records = reduce_to_moments(rows)
+    solutions, outcomes = (
+        np.empty((len(records), width - features, features + 2)),
+        np.empty((len(records), 3), np.int64),
     )
-    notable = share(solve_ridge, (records, solutions, outcomes, delicate), (alpha, centred, width), solve_cost(width))
-    return solutions, outcomes, np.flatnonzero(delicate) if notable else None
+    if not share(factorise_and_solve, (records, solutions, outcomes), (alpha, width), solve_cost(width)):
+        return records, solutions, outcomes, None
+    pending = np.flatnonzero(outcomes[:, STATUS] < 0)
+    refactor_by_qr(rows, records, pending[outcomes[pending, STATUS] == PENDING_QR])
+    solutions[pending], outcomes[pending], delicate = solve(records[pending], features, width, alpha, centred)
+    return records, solutions, outcomes, pending[delicate]
 
 
 def refine(fit: "LeastSquaresFit", rows: Rows, models: Array) -> None:

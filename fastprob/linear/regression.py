@@ -17,7 +17,7 @@ from ..fit import Fit
 from ..passes import Rows, reduce_to_factors
 from ..status import warn_of
 from ..stream import Stream, check_mergeable, start_or_add
-from .fit import LeastSquaresFit, refine, solve
+from .fit import LeastSquaresFit, reduce_and_solve, refine, solve
 
 
 class _LeastSquares(RegressorMixin, LinearModel):  # type: ignore[misc]
@@ -37,9 +37,7 @@ class _LeastSquares(RegressorMixin, LinearModel):  # type: ignore[misc]
         settings = self._penalty(), bool(self.fit_intercept)
         batch = self._training_batch(X, y, sample_weight, by, None)
         rows = Rows(batch, batch.read_outputs(first=True))
-        records = reduce_to_factors(rows)
-        features = batch.schema.features
-        solutions, outcomes, delicate = solve(records, features, rows.width - features, *settings)
+        records, solutions, outcomes, delicate = reduce_and_solve(rows, batch.schema.features, *settings)
         fit = LeastSquaresFit(batch.keys, records, solutions, outcomes, *settings)
         if delicate is not None:
             refine(fit, rows, delicate)
@@ -67,7 +65,7 @@ class _LeastSquares(RegressorMixin, LinearModel):  # type: ignore[misc]
         result: Self = clone(self)
         result._settings = self._penalty(), bool(self.fit_intercept)
         for stream in filter(None, (self._stream, other._stream)):
-            width = stream.schema.features + len(stream.schema.outputs or "y")
+            width = stream.schema.width
             start_or_add(result, stream.copy(), lambda *parts, width=width: merge_factors(*parts, width))  # type: ignore[misc]
         return result
 
@@ -109,7 +107,7 @@ class _LeastSquares(RegressorMixin, LinearModel):  # type: ignore[misc]
 
     def _solve(self, keys: Array | None, records: Array) -> LeastSquaresFit:
         schema, settings = self._schema, self._settings
-        solutions, outcomes, _ = solve(records, schema.features, len(schema.outputs or "y"), *settings)
+        solutions, outcomes, _ = solve(records, schema.features, schema.width, *settings)
         return LeastSquaresFit(keys, records, solutions, outcomes, *settings)
 
     def _fit_for(self, keys: Array, afresh: bool = False) -> tuple[Fit, Array]:

@@ -73,7 +73,7 @@ def kernel(function: Function, variant: str = "", generic: Any = None) -> Functi
 
 def helper(function: Function) -> Function:
     """A routine for kernels to call. It cannot allocate, and so pays for no reference counting."""
-    return cast(Function, register_jitable(_nrt=False, **_OPTIONS)(function))
+    return cast(Function, register_jitable(_nrt=False, forceinline=False, **_OPTIONS)(function))
 
 
 def inline(function: Function) -> Function:

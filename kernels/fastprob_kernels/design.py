@@ -9,15 +9,15 @@ from typing import NamedTuple
 from .compiler import GivenFloats2, allocator, helper, inline
 from .simd import Vector, largest, load, splat, sqrt, store, where
 from .statistic import MEAN, WEIGHT, unpack
-from .systems import System, clear, clear_row, copy_row, entry, new_system, put, row_dot, set_entry, stretch
+from .systems import System, clear, clear_row, copy_row, entry, gather, new_system, row_dot, set_entry, stretch
 from .triangular import absorb, column_norms, growth, solve, solve_transposed
 
 RANK_TOLERANCE = 1e-12
 _SUSPECT_GROWTH = 1e7  # leaves room for `growth` to underestimate
 _FLOOR = 2.0**-60  # keeps a singular factor's inverse finite, and is lost in rounding beside anything else
 
-# Rows of `work`. NORMS are the columns' scales; CENTRE + LOW is their mean; TOTAL holds the weight.
-NORMS, CENTRE, LOW, TOTAL, UNITS, LEFT, RIGHT = range(7)
+# Rows of `work`. NORMS are the columns' scales; CENTRE is their mean; UNITS is zero for a constant, or else one.
+NORMS, CENTRE, UNITS, LEFT, RIGHT, WORK_ROWS = range(6)
 
 
 class Design(NamedTuple):
@@ -30,7 +30,7 @@ class Design(NamedTuple):
 @allocator
 def new_design(layout: System, width: int) -> Design:
     factor, panel = new_system(layout, width, width), new_system(layout, width, width + 1)
-    return Design(factor, panel, new_system(layout, width, width), new_system(layout, 7, width))
+    return Design(factor, panel, new_system(layout, width, width), new_system(layout, WORK_ROWS, width))
 
 
 @inline
@@ -84,27 +84,20 @@ def prepare(
     design: Design,
     records: GivenFloats2,
     first: int,
-    lanes: int,
     width: int,
     features: int,
     alpha: float,
     centred: bool,
 ) -> tuple[Vector, int, Vector]:
-    """Set up `lanes` records. Returns the rank that each lost, the rows used in `nulls`, and the condition.
+    """Set up the records from `first` on. Returns the rank that each lost, the rows used in `nulls`, and the condition.
 
     The condition takes in the outputs, so a near-perfect fit counts as ill-conditioned.
     """
     factor, _, nulls, work = design
-    clear(factor, width, width)
-    clear(work, len(work), width)
-    for lane in range(lanes):
-        record = records[first + lane]
-        unpack(record, width, 1.0, factor, lane)
-        put(work, TOTAL, 0, lane, record[WEIGHT])
-        for j in range(width):
-            put(work, CENTRE, j, lane, record[MEAN + j])
-            put(work, LOW, j, lane, record[MEAN + width + j])
-    weight = entry(work, TOTAL, 0)
+    unpack(records, first, width, 1.0, factor)
+    weight = gather(work, records, first, WEIGHT)
+    for j in range(width):
+        set_entry(work, CENTRE, j, gather(work, records, first, MEAN + j))
     if alpha > 0.0 or not centred:
         _add_diagonal(design, width, features, where(weight > 0.0, sqrt(alpha) / sqrt(weight), 0.0), not centred)
 

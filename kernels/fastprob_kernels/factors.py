@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from .compiler import Flags1, Floats1, Floats2, GivenFloats2, Indices, Ints1, Ints2, inline, kernel
+from .compiler import Flags1, Floats2, GivenFloats2, Indices, Ints1, Ints2, inline, kernel
 from .host import LANES
 from .moments import tally, weigh
-from .simd import load, scratch, sqrt, store, where
+from .simd import Vector, absolute, load, scratch, splat, sqrt, store, total, where
 from .source import HEIGHT, WEIGHTED, WIDTH, new_reader, read, set_frame
-from .statistic import COUNT, LOG_WEIGHT, MEAN, WEIGHT, body, copy_record, merge_means, pack, position, unpack
-from .systems import System, clear, entry, get, in_lane, models_in, new_system, set_entry, system_kernel
+from .statistic import COUNT, LOG_WEIGHT, MEAN, WEIGHT, body, copy_record, merge_means, pack, unpack
+from .systems import System, clear, entry, gather, in_lane, models_in, new_system, set_entry, system_kernel
 from .triangular import absorb, cholesky, growth
 
 # Cholesky loses the square of the condition number: up to about five digits at this limit.
@@ -19,12 +19,32 @@ _NORMS, _SPARE = range(2)
 
 
 @inline
-def _uncorrelated(record: Floats1, width: int, j: int) -> bool:
-    """A column of tiny values has no square, but shows in its products with the others."""
+def _in_range(records: Floats2, first: int, covariance: System, width: int, j: int) -> Vector:
+    """One where the column's squares neither overflowed nor underflowed, and otherwise zero.
+
+    A variance of zero is believed unless the values are tiny, which shows in their mean or their other products.
+    """
+    variance = entry(covariance, j, j)
+    usual = where(variance > 1e-280, where(variance < 1e280, 1.0, 0.0), 0.0)
+    if total(usual) == LANES:
+        return usual
+    size = absolute(gather(covariance, records, first, MEAN + j))
+    traces = size + absolute(gather(covariance, records, first, MEAN + width + j))
     for i in range(width):
-        if record[position(width, min(i, j), max(i, j))] != 0.0:
-            return False
-    return True
+        traces += absolute(entry(covariance, min(i, j), max(i, j)))
+    return where(variance == 0.0, where(size > 1e-120, 1.0, where(traces == 0.0, 1.0, 0.0)), usual)
+
+
+@inline
+def factorise_in_place(records: Floats2, first: int, factor: System, work: System, width: int) -> Vector:
+    """Given the unpacked covariances of the records from `first` on, store their factors. One where that was safe."""
+    safe = splat(1.0)
+    for j in range(width):
+        safe *= _in_range(records, first, factor, width, j)
+        set_entry(work, _NORMS, j, sqrt(entry(factor, j, j)))
+    cholesky(factor, width)
+    pack(factor, width, 1.0, records, first)
+    return where(growth(factor, width, work, _NORMS, _SPARE) < SAFE_GROWTH, safe, 0.0)
 
 
 @system_kernel
@@ -33,25 +53,11 @@ def factorise(records: Floats2, unsafe: Flags1, width: int, layout: System) -> i
     factor, work = new_system(layout, width, width), new_system(layout, 2, width)
     marked = 0
     for first in range(0, len(records), models_in(layout)):
-        lanes = min(models_in(layout), len(records) - first)
-        clear(factor, width, width)
-        for lane in range(lanes):
-            unpack(records[first + lane], width, 1.0, factor, lane)
-        for j in range(width):
-            set_entry(work, _NORMS, j, sqrt(entry(factor, j, j)))
-        cholesky(factor, width)
-        condition = growth(factor, width, work, _NORMS, _SPARE)
-        for lane in range(lanes):
-            record = records[first + lane]
-            safe = in_lane(condition, lane) <= SAFE_GROWTH
-            for j in range(width):
-                spread = get(work, _NORMS, j, lane)
-                if not 1e-140 < spread < 1e140:  # the column is constant, or its squares left float64's range
-                    centre = abs(record[MEAN + j]) + abs(record[MEAN + width + j])
-                    safe &= spread == 0.0 and (centre > 1e-120 or (centre == 0.0 and _uncorrelated(record, width, j)))
-            pack(factor, lane, width, 1.0, record)
-            unsafe[first + lane] = not safe
-            marked += not safe
+        unpack(records, first, width, 1.0, factor)
+        safe = factorise_in_place(records, first, factor, work, width)
+        for lane in range(min(models_in(layout), len(records) - first)):
+            unsafe[first + lane] = not in_lane(safe, lane)
+            marked += unsafe[first + lane]
     return marked
 
 
@@ -79,7 +85,7 @@ def reduce_by_qr(starts: Ints1, stops: Ints1, records: Floats2, source: Ints2, o
             if source[0, WEIGHTED]:
                 weigh(panel, width, count, unit)
             absorb(factor, panel, width, count, False)
-        pack(factor, 0, width, math.sqrt(unit / record[WEIGHT]) if record[WEIGHT] else 0.0, record)
+        pack(factor, width, math.sqrt(unit / record[WEIGHT]) if record[WEIGHT] else 0.0, records, span)
         for at in range(len(record)):
             if not math.isfinite(record[at]):
                 return 1
@@ -96,9 +102,8 @@ def merge_factors(targets: Ints1, others: GivenFloats2, records: Floats2, width:
             copy_record(b, a)
         elif b[WEIGHT] > 0.0:
             share_a, share_b = merge_means(a, b, width, gap)
-            clear(factor, width, width)
             clear(panel, width, width + 1)
-            unpack(a, width, math.sqrt(share_a), factor, 0)
+            unpack(records, targets[i], width, math.sqrt(share_a), factor)
             at = body(width)
             for row in range(width):
                 panel[row, 0] = gap[row]
@@ -106,5 +111,5 @@ def merge_factors(targets: Ints1, others: GivenFloats2, records: Floats2, width:
                     panel[column, row + 1] = b[at] * math.sqrt(share_b)
                     at += 1
             absorb(factor, panel, width, width + 1, True)
-            pack(factor, 0, width, 1.0, a)
+            pack(factor, width, 1.0, records, targets[i])
     return 0

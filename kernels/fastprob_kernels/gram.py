@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from .compiler import Floats2, Ints1, helper, inline
+from .compiler import Floats2, Ints1, inline
 from .host import LANES, TILE
 from .simd import fma, load, prefetch, splat, total
 from .tiles import product_tile
 
 
-@helper
+@inline
 def add_gram(panel: Floats2, width: int, count: int, gram: Floats2, runs: Ints1, summed: bool) -> None:
     """Add the products of the first `width` columns to the upper triangle of `gram`. Padding must be zero.
 

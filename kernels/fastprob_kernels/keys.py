@@ -34,8 +34,11 @@ def _same(words: GivenInts2, a: int, b: int) -> bool:
 
 
 @kernel
-def find_runs(words: GivenInts2, start: int, stop: int, heads: Ints1) -> int:
-    """List the rows that differ from the one before, and count them. Gives up with -1 on keys in no order."""
+def find_runs(words: GivenInts2, start: int, stop: int, heads: Ints1) -> tuple[int, int]:
+    """List the rows that differ from the one before, and count them. Gives up with -1 on keys in no order.
+
+    Also returns how many times the key fell.
+    """
     found, falls, width, flat = 0, 0, words.shape[1], words.reshape(-1)
     if start == 0:
         heads[0], found = 0, 1
@@ -54,8 +57,8 @@ def find_runs(words: GivenInts2, start: int, stop: int, heads: Ints1) -> int:
                 heads[found], found, falls = row, found + 1, falls + (flat[at] < flat[at - width])
             changed &= changed - np.uint64(1)
         if 8 * falls * width > block - start * width + 1024 * width:
-            return -1
-    return found
+            return -1, falls
+    return found, falls
 
 
 @inline

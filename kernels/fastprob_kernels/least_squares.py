@@ -7,14 +7,80 @@ import math
 
 import numpy as np
 
-from .compiler import Flags1, Floats2, Floats3, GivenFloats2, GivenFloats3, Ints2, kernel
-from .design import CENTRE, LEFT, LOW, NORMS, RIGHT, TOTAL, new_design, prepare
-from .factors import SAFE_GROWTH
-from .simd import fma, splat, where
-from .statistic import COUNT, MEAN, position
+from .compiler import Flags1, Floats2, Floats3, GivenFloats2, GivenFloats3, Ints2, inline, kernel
+from .design import LEFT, NORMS, WORK_ROWS, new_design, prepare
+from .factors import SAFE_GROWTH, factorise_in_place
+from .simd import splat, where
+from .statistic import COUNT, MEAN, WEIGHT, position, unpack
 from .status import EMPTY, ITERATIONS, OK, RANK, RANK_DEFICIENT, STATUS
-from .systems import System, entry, get, in_lane, models_in, set_entry, system_kernel
-from .triangular import solve
+from .systems import System, copy_row, entry, gather, in_lane, models_in, new_system, scatter, set_entry, system_kernel
+from .triangular import cholesky, solve
+
+PENDING_QR, PENDING_SOLVE = -2, -1  # statuses that `factorise_and_solve` leaves for a slower path to replace
+
+
+@inline
+def _back_substitute(
+    factor: System,
+    work: System,
+    records: GivenFloats2,
+    table: Floats2,
+    first: int,
+    features: int,
+    width: int,
+    centred: bool,
+) -> None:
+    """Fill the rows of `table`, the flattened solutions, from a factor whose columns were divided by work[NORMS]."""
+    empty = where(gather(work, records, first, WEIGHT) > 0.0, 0.0, np.nan)
+    for y in range(features, width):
+        at = (y - features) * (features + 2)
+        for j in range(features):
+            set_entry(work, LEFT, j, entry(factor, j, y))
+        solve(factor, features, work, LEFT)
+        intercept = mean = gather(work, records, first, MEAN + y)
+        nudge = gather(work, records, first, MEAN + width + y)
+        for j in range(features):
+            slope = entry(work, LEFT, j) * entry(work, NORMS, y) / entry(work, NORMS, j) + empty
+            intercept -= slope * gather(work, records, first, MEAN + j)
+            nudge -= slope * gather(work, records, first, MEAN + width + j)
+            scatter(work, table, first, at + j, slope)
+        scatter(work, table, first, at + features, intercept + nudge if centred else empty)
+        scatter(work, table, first, at + features + 1, mean + nudge if centred else empty)
+
+
+@system_kernel
+def factorise_and_solve(
+    records: Floats2, solutions: Floats3, outcomes: Ints2, alpha: float, width: int, layout: System
+) -> int:
+    """The usual case in one step: `factorise`, and solve with an intercept. Returns how many are left pending."""
+    features = solutions.shape[2] - 2
+    table = solutions.reshape(len(solutions), solutions.shape[1] * (features + 2))
+    factor, penalised, work = (
+        new_system(layout, width, width),
+        new_system(layout, width, width),
+        new_system(layout, WORK_ROWS, width),
+    )
+    pending = 0
+    for first in range(0, len(records), models_in(layout)):
+        unpack(records, first, width, 1.0, factor)
+        ridge, held = alpha / gather(layout, records, first, WEIGHT), splat(1.0)
+        for i in range(width if alpha else 0):
+            copy_row(penalised, i, 1.0, factor, i, width)
+            set_entry(penalised, i, i, entry(factor, i, i) + (ridge if i < features else splat(0.0)))
+        safe = factorise_in_place(records, first, factor, work, width)
+        if alpha:  # a penalty only improves the conditioning
+            cholesky(penalised, width)
+        system = penalised if alpha else factor
+        for j in range(width):
+            set_entry(work, NORMS, j, 1.0)
+            held = where(entry(system, j, j) > 0.0, held, 0.0) if j < features else held
+        _back_substitute(system, work, records, table, first, features, width, True)
+        for lane in range(min(models_in(layout), len(records) - first)):
+            status = PENDING_QR if not in_lane(safe, lane) else OK if in_lane(held, lane) else PENDING_SOLVE
+            outcome = outcomes[first + lane]
+            outcome[STATUS], outcome[RANK], outcome[ITERATIONS] = status, features + 1, 0
+            pending += status != OK
+    return pending
 
 
 @system_kernel
@@ -28,49 +94,18 @@ def solve_ridge(
     width: int,
     layout: System,
 ) -> int:
-    """Solve each record, and mark those worth refining. Returns how many are marked, or not ok."""
-    outputs = solutions.shape[1]
-    features = width - outputs
-    design = new_design(layout, width)
-    factor, work = design.factor, design.work
-    notable = 0
+    """Solve each record, whatever its rank, and mark those worth refining."""
+    features = solutions.shape[2] - 2
+    design, table = new_design(layout, width), solutions.reshape(len(solutions), solutions.shape[1] * (features + 2))
     for first in range(0, len(records), models_in(layout)):
-        lanes = min(models_in(layout), len(records) - first)
-        lost, _, condition = prepare(design, records, first, lanes, width, features, alpha, centred)
-        empty = where(entry(work, TOTAL, 0) > 0.0, 0.0, np.nan)
-        for output in range(outputs):
-            y = features + output
-            for j in range(features):
-                set_entry(work, LEFT, j, entry(factor, j, y))
-            solve(factor, features, work, LEFT)
-            at_centre, at_low = splat(0.0), splat(0.0)
-            for j in range(features):
-                slope = entry(work, LEFT, j) * entry(work, NORMS, y) / entry(work, NORMS, j) + empty
-                at_centre, at_low = (
-                    fma(slope, entry(work, CENTRE, j), at_centre),
-                    fma(slope, entry(work, LOW, j), at_low),
-                )
-                set_entry(work, LEFT, j, slope)
-            nudge = entry(work, LOW, y) - at_low
-            set_entry(work, RIGHT, 0, (entry(work, CENTRE, y) - at_centre) + nudge if centred else empty)
-            set_entry(work, RIGHT, 1, entry(work, CENTRE, y) + nudge if centred else empty)
-            for lane in range(lanes):
-                solution = solutions[first + lane, output]
-                for j in range(features):
-                    solution[j] = get(work, LEFT, j, lane)
-                solution[features], solution[features + 1] = get(work, RIGHT, 0, lane), get(work, RIGHT, 1, lane)
-        for lane in range(lanes):
-            group, missing = first + lane, int(in_lane(lost, lane))
-            count, rank = records[group, COUNT], features + centred - missing
-            status = EMPTY if count == 0 else RANK_DEFICIENT if missing else OK
-            outcomes[group, STATUS], outcomes[group, RANK], outcomes[group, ITERATIONS] = (
-                status,
-                rank if count else 0,
-                0,
-            )
-            delicate[group] = status == OK and in_lane(condition, lane) > SAFE_GROWTH
-            notable += delicate[group] or status != OK
-    return notable
+        lost, _, condition = prepare(design, records, first, width, features, alpha, centred)
+        _back_substitute(design.factor, design.work, records, table, first, features, width, centred)
+        for lane in range(min(models_in(layout), len(records) - first)):
+            outcome, missing, count = outcomes[first + lane], int(in_lane(lost, lane)), records[first + lane, COUNT]
+            outcome[STATUS] = EMPTY if count == 0 else RANK_DEFICIENT if missing else OK
+            outcome[RANK], outcome[ITERATIONS] = features + centred - missing if count else 0, 0
+            delicate[first + lane] = outcome[STATUS] == OK and in_lane(condition, lane) > SAFE_GROWTH
+    return 0
 
 
 @kernel

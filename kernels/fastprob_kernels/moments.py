@@ -20,7 +20,6 @@ from .source import (
     is_plain,
     new_reader,
     read,
-    read_raw,
     screen,
     set_frame,
 )
@@ -75,7 +74,7 @@ def _accumulate(reader: Reader, start: int, stop: int, framed: bool, gram: Float
     unit = 0.0  # weights count in units of the first panel's, so that their scale cannot underflow a product
     for at in range(start, stop, HEIGHT):
         count = min(HEIGHT, stop - at)
-        if not (read(reader, at, count) if framed else read_raw(reader, at, count)):
+        if not read(reader, at, count, not framed):
             return np.nan
         weight = tally(panel, reader.source, count, record)
         if weight == 0.0:
@@ -185,7 +184,7 @@ def reduce_row_by_row(starts: Ints1, stops: Ints1, records: Floats2, source: Int
         records[span] = 0.0
         for at in range(starts[span], stops[span], HEIGHT):
             count = min(HEIGHT, stops[span] - at)
-            if not (read_raw(reader, at, count) and screen(panel, width, count, source[0, DROP] != 0)):
+            if not (read(reader, at, count) and screen(panel, width, count, source[0, DROP] != 0)):
                 return 1
             for r in range(count):
                 if panel[width, r] > 0.0:

@@ -13,6 +13,7 @@ from .simd import Vector, absolute, fma, largest, load, maximum, prefetch, scrat
 from .source import HEIGHT
 from .systems import clear
 from .triangular import absorb
+from .vecmath import log1p
 
 
 @allocator
@@ -60,7 +61,7 @@ def add_panel(
         store(work, changes, r, change)
 
     unit, root_unit = splat(1.0 / progress.mass), splat(1.0 / math.sqrt(progress.mass))
-    rows, losses, level = splat(0.0), splat(0.0), splat(0.0)
+    rows = losses = product = level = splat(0.0)
     gain = harm = move = wrong = splat(-np.inf)
     for r in range(0, count, LANES):
         weight, sign = load(panel, width, r), fma(load(panel, features, r), 2.0, -1.0)
@@ -69,8 +70,11 @@ def add_panel(
         gain, harm = maximum(change, gain), maximum(0.0 - change, harm)
         move = maximum(fma(absolute(eta), -1e-9, absolute(change)), move)  # less what a huge eta cannot resolve
         wrong = maximum(where(used, 0.0 - eta * sign, -np.inf), wrong)
-        loss, residual, deviation = bernoulli(eta, sign)
-        root = deviation * root_unit * (sqrt(weight) if weighted else weight)
+        loss, excess, residual, deviation = bernoulli(eta, sign)
+        if weighted:
+            loss, root = loss + log1p(excess), deviation * root_unit * sqrt(weight)
+        else:  # the product of all the 1 + excess, less one
+            product, root = fma(product + 1.0, excess * weight, product), deviation * root_unit * weight
         weight *= unit
         pull = weight * residual
         if request == LEVERAGE:  # Firth's penalty acts as this much more weight, split between the classes
@@ -81,7 +85,7 @@ def add_panel(
         store(work, roots, r, root)
         store(work, 0, r, root if progress.centred else splat(0.0))
     totals[ROWS] += total(rows)
-    totals[LOSS] += total(losses)
+    totals[LOSS] += total(fma(log1p(product), unit, losses))
     totals[GAIN], totals[HARM] = max(totals[GAIN], largest(gain)), max(totals[HARM], largest(harm))
     totals[MOVE], totals[WRONG] = max(totals[MOVE], largest(move)), max(totals[WRONG], largest(wrong))
     sums[width, 0] += total(level) if progress.centred else 0.0

@@ -89,7 +89,7 @@ def _null_row(fit: Fit, nulls: Floats3, k: int) -> None:
         vectors[SPARE, j] = nulls[progress.basis, k, j - 1] * vectors[SCALE, j] * strength
 
 
-@helper
+@inline
 def _prior_energy(fit: Fit, nulls: Floats3, sums: Floats2) -> float:
     """The prior's share of the objective at POINT. Its pull is added to the gradient."""
     vectors, width, energy = fit.vectors, fit.width, 0.0
@@ -105,7 +105,7 @@ def _prior_energy(fit: Fit, nulls: Floats3, sums: Floats2) -> float:
     return 0.5 * (energy + dot(vectors, SPARE, vectors, POINT, width))
 
 
-@helper
+@inline
 def _factorise(fit: Fit, nulls: Floats3, sums: Floats2, work: Floats2) -> bool:
     """Turn the pass's curvature, with the prior's, into a factor in place. False if that lost too many digits."""
     progress, vectors, _, width = fit
@@ -131,6 +131,13 @@ def _factorise(fit: Fit, nulls: Floats3, sums: Floats2, work: Floats2) -> bool:
             sums[j, j] += vectors[PENALTY, j]
             vectors[NORMS, j] = math.sqrt(sums[j, j]) or 1.0
         cholesky(sums, width)
+        # The scaled determinant bounds the condition number, and for narrow fits usually settles the matter.
+        determinant = 1.0
+        for j in range(width):
+            determinant *= sums[j, j] / vectors[NORMS, j]
+        if determinant > 2.0 / _SAFE_GROWTH:
+            progress.condition = 1.0 / determinant
+            return True
     progress.condition = largest(growth(sums, width, vectors, NORMS, SPARE))
     return bool(progress.condition < (1e15 if progress.by_qr else _SAFE_GROWTH))
 

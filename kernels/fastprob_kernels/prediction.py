@@ -5,7 +5,7 @@ import numpy as np
 from .compiler import Floats2, GivenFloats2, GivenFloats3, Indices, Ints1, Ints2, kernel
 from .host import LANES
 from .simd import fma, load, prefetch, scratch, splat, store
-from .source import HEIGHT, WIDTH, is_plain, new_reader, read_raw, screen
+from .source import HEIGHT, WIDTH, is_plain, new_reader, read, screen
 from .statistic import MEAN
 
 
@@ -28,7 +28,7 @@ def predict(
     for span in range(len(starts)):
         for at in range(starts[span], stops[span], HEIGHT):
             count = min(HEIGHT, stops[span] - at)
-            if not read_raw(reader, at, count) or (is_plain(source) and not screen(panel, width, count, False)):
+            if not read(reader, at, count) or (is_plain(source) and not screen(panel, width, count, False)):
                 return 1
             for output in range(outputs):
                 if len(models):

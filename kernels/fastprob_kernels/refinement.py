@@ -3,11 +3,11 @@
 import numpy as np
 
 from .compiler import Flags1, Floats3, GivenFloats2, Indices, Ints1, Ints2, inline, kernel
-from .design import CENTRE, LEFT, LOW, NORMS, RIGHT, TOTAL, new_design, prepare
+from .design import CENTRE, LEFT, NORMS, RIGHT, new_design, prepare
 from .host import LANES
 from .simd import Vector, fma, load, scratch, splat, store, total
 from .source import HEIGHT, WIDTH, new_reader, read
-from .statistic import MEAN
+from .statistic import MEAN, WEIGHT
 from .systems import System, clear, get, in_lane, models_in, put, system_kernel
 from .triangular import solve, solve_transposed
 from .vecmath import add_product, two_sum
@@ -104,22 +104,22 @@ def correct(
     marked = 0
     for first in range(0, len(records), models_in(layout)):
         lanes = min(models_in(layout), len(records) - first)
-        prepare(design, records, first, lanes, width, features, alpha, centred)
+        prepare(design, records, first, width, features, alpha, centred)
         for lane in range(lanes):
             moving[first + lane] = False
         for output in range(outputs):
             for lane in range(lanes):
-                given, weight = sums[first + lane, output], get(work, TOTAL, 0, lane)
+                given, weight = sums[first + lane, output], records[first + lane, WEIGHT]
                 level = given[features] + given[-1] if centred else 0.0
                 for j in range(features):
-                    pull = (given[j] + given[features + 1 + j]) - level * get(work, LOW, j, lane)
+                    pull = (given[j] + given[features + 1 + j]) - level * records[first + lane, MEAN + width + j]
                     pull -= alpha * solutions[first + lane, output, j]
                     put(work, RIGHT, j, lane, pull / weight / get(work, NORMS, j, lane))
             solve_transposed(factor, features, work, RIGHT, LEFT)
             solve(factor, features, work, LEFT)
             for lane in range(lanes):
                 given, solution = sums[first + lane, output], solutions[first + lane, output]
-                weight, spread = get(work, TOTAL, 0, lane), get(work, NORMS, features + output, lane)
+                weight, spread = records[first + lane, WEIGHT], get(work, NORMS, features + output, lane)
                 # At the ends of float64's range the sums cannot be trusted, and the QR answer stands.
                 usable, change, size = 1e-80 < weight < 1e80 and 1e-80 < spread < 1e80, 0.0, 0.0
                 for j in range(features):

@@ -9,6 +9,8 @@ Within one read the rows ascend.
 """
 
 from collections.abc import Sequence
+from ctypes import c_ssize_t
+from struct import pack
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,10 +21,11 @@ from .host import LANES
 from .simd import absolute, counting_from, fma, load, padded, prefetch, scratch, splat, store, total, where
 from .tiles import DTYPES, fetch_one, fetch_vector, transpose_tile
 
-WIDTH, WEIGHTED, DROP = range(3)  # of the header
+WIDTH, WEIGHTED, DROP, ROWS = range(4)  # of the header
 # Of a block. BASE is where row 0 would be; the block holds rows up to END. CHUNKS blocks make up these columns.
 BASE, ROW_STEP, COLUMN_STEP, CODE, SIZE, COLUMNS, END, CHUNKS = range(8)
 CODES = {dtype: code for code, dtype in enumerate(DTYPES)} | {np.dtype(bool): DTYPES.index(np.dtype("u1"))}
+_DATA_FIELD = object.__basicsize__
 HEIGHT = 128  # rows in a panel
 # Panels' worth of a column that are fetched in one go. On shorter stretches the hardware's prefetcher stays idle.
 _LEAP_BITS = 3
@@ -32,17 +35,18 @@ SCALE, SHIFT, ORIGIN, ONES, ZEROS = range(5)  # rows of a frame
 
 def describe(columns: Sequence[Sequence[NDArray[Any]]], weighted: bool, drop: bool) -> tuple[Ints2, int]:
     """The source, and its width, for 1-D or 2-D arrays side by side, each given as its chunks. The caller keeps them alive."""
-    table = [0, weighted, drop, 0, 0, 0, 0, 0]
+    table, width = [0] * 8, -weighted
     for chunks in columns:
         end = 0
         for chunk in chunks:
-            steps, size = chunk.strides, chunk.itemsize
-            base, count = chunk.ctypes.data - end * steps[0], chunk.shape[1] if chunk.ndim == 2 else 1
-            end += len(chunk)
-            table += base, steps[0], steps[-1], CODES[chunk.dtype], size, count, end, len(chunks)
-        table[WIDTH] += count
-    table[WIDTH] -= weighted
-    return np.array(table, np.int64).reshape(-1, 8), table[WIDTH]
+            shape, steps = chunk.shape, chunk.strides
+            # This is PyArray_DATA. Asking `chunk.ctypes` would take a seventh of a small fit's time.
+            base = c_ssize_t.from_address(id(chunk) + _DATA_FIELD).value - end * steps[0]
+            end, count = end + shape[0], shape[1] if len(shape) == 2 else 1
+            table += base, steps[0], steps[-1], CODES[chunk.dtype], chunk.itemsize, count, end, len(chunks)
+        width += count
+    table[:4] = width, weighted, drop, end
+    return np.ndarray((len(table) >> 3, 8), np.int64, bytearray(pack(f"{len(table)}q", *table))), width
 
 
 class Reader(NamedTuple):
@@ -91,17 +95,15 @@ def _transpose(
     size: int,
     rows: Ints1,
     count: int,
-    columns: int,
+    left: int,
+    right: int,
     frame: Floats2,
     panel: Floats2,
-    at: int,
 ) -> None:
     """On its own, so that the hottest loop keeps its addresses in registers."""
     for r in range(0, count, LANES):
-        for j in range(0, columns, LANES):
-            transpose_tile(
-                base + j * size, step, code, rows, r, load(frame, 0, at + j), load(frame, 1, at + j), panel, j
-            )
+        for j in range(left, right, LANES):
+            transpose_tile(base + j * size, step, code, rows, r, load(frame, 0, j), load(frame, 1, j), panel, j)
 
 
 @inline
@@ -121,7 +123,9 @@ def _copy(reader: Reader, count: int, scales: int) -> None:
                 for r in range(0, count, LANES):
                     store(panel, j, r, fma(fetch_vector(first + r * size, code), scale, shift))
         elif columns > 1 and across == size and room >= (padded(columns) - columns) * size:
-            _transpose(base, step, code, size, rows, count, columns, frame[scales:], panel[column:], column)
+            _transpose(
+                base - column * size, step, code, size, rows, count, column, column + columns, frame[scales:], panel
+            )
         else:
             for j in range(column, column + columns):
                 for r in range(padded(count)):
@@ -163,7 +167,7 @@ def _look_ahead(reader: Reader, start: int, count: int) -> None:
         block, column = block + source[block, CHUNKS], column + columns
 
 
-@helper
+@inline
 def _fill(reader: Reader, start: int, count: int, framed: bool) -> None:
     order, rows = reader.order, reader.rows
     if order.size:
@@ -207,14 +211,6 @@ def is_plain(source: Ints2) -> bool:
     return not (source[0, WEIGHTED] or source[0, DROP])
 
 
-@inline
-def read_raw(reader: Reader, start: int, count: int) -> bool:
-    """Fill the panel from `count` positions, ignoring the frame. False means bad input."""
-    source = reader.source
-    _fill(reader, start, count, False)
-    return is_plain(source) or screen(reader.panel, source[0, WIDTH], count, source[0, DROP] != 0)
-
-
 @helper
 def apply_frame(panel: Floats2, width: int, count: int, frame: Floats2) -> None:
     """Put a raw panel in the frame, with zeros in the rows of no weight."""
@@ -225,18 +221,19 @@ def apply_frame(panel: Floats2, width: int, count: int, frame: Floats2) -> None:
 
 
 @inline
-def read(reader: Reader, start: int, count: int) -> bool:
-    """`read_raw` and `apply_frame`, in one step where that can be done."""
+def read(reader: Reader, start: int, count: int, raw: bool = False) -> bool:
+    """Fill the panel from `count` positions, in the frame unless `raw`. False means bad input."""
     source, panel = reader.source, reader.panel
-    if not is_plain(source):
-        valid = read_raw(reader, start, count)
-        apply_frame(panel, source[0, WIDTH], count, reader.frame)
-        return valid
-    _fill(reader, start, count, True)
-    last = count & -LANES
-    for j in range(source[0, WIDTH] if last < count else 0):
-        store(panel, j, last, where(counting_from(last) < count, load(panel, j, last), 0.0))
-    return True
+    width, plain, last = source[0, WIDTH], is_plain(source), count & -LANES
+    _fill(reader, start, count, plain and not raw)
+    if plain:
+        for j in range(width if last < count else 0):
+            store(panel, j, last, where(counting_from(last) < count, load(panel, j, last), 0.0))
+        return True
+    valid = screen(panel, width, count, source[0, DROP] != 0)
+    if not raw:
+        apply_frame(panel, width, count, reader.frame)
+    return valid
 
 
 @inline

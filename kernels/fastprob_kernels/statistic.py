@@ -8,10 +8,9 @@ R with R'R equal to that covariance. Keeping the mean in two parts lets data far
 
 import math
 
-import numpy as np
-
-from .compiler import Floats1, helper, inline
-from .systems import System, get, put
+from .compiler import Floats1, Floats2, GivenFloats2, helper, inline
+from .simd import store
+from .systems import System, entry, gather, scatter, set_entry, stretch
 from .vecmath import two_sum
 
 COUNT, WEIGHT, LOG_WEIGHT, MEAN = range(4)
@@ -39,21 +38,23 @@ def copy_record(source: Floats1, target: Floats1) -> None:
 
 
 @inline
-def unpack(record: Floats1, width: int, scale: float, matrix: System, lane: int) -> None:
-    """Write the body into the upper triangle."""
+def unpack(records: GivenFloats2, first: int, width: int, scale: float, matrix: System) -> None:
+    """The bodies of the records from `first` on, as a triangular system."""
     at = body(width)
     for i in range(width):
+        for j in stretch(matrix, 0, width if matrix.ndim == 2 else i):
+            store(matrix, i, j, 0.0)
         for j in range(i, width):
-            put(matrix, i, j, lane, record[np.uint64(at)] * scale)
+            set_entry(matrix, i, j, gather(matrix, records, first, at) * scale)
             at += 1
 
 
 @inline
-def pack(matrix: System, lane: int, width: int, scale: float, record: Floats1) -> None:
+def pack(matrix: System, width: int, scale: float, records: Floats2, first: int) -> None:
     at = body(width)
     for i in range(width):
         for j in range(i, width):
-            record[np.uint64(at)] = get(matrix, i, j, lane) * scale
+            scatter(matrix, records, first, at, entry(matrix, i, j) * scale)
             at += 1
 
 

@@ -17,6 +17,7 @@ from .host import LANES
 from .simd import (
     F64,
     I32,
+    I64,
     Builder,
     Value,
     Vector,
@@ -94,6 +95,30 @@ def get(builder: Builder, a: Any, row: Value, column: Value, lane: Value) -> Val
 @instruction(types.none, None, types.intp, types.intp, types.intp, types.float64)
 def put(builder: Builder, a: Any, row: Value, column: Value, lane: Value, value: Value) -> None:
     builder.store(value, builder.gep(address(builder, a, row, column, F64), [lane]))
+
+
+def _fields(builder: Builder, layout: Any, table: Any, first: Value, column: Value) -> list[Value]:
+    last = builder.sub(builder.extract_value(table.shape, 0), I64(1))
+    rows = [builder.add(first, I64(lane)) for lane in range(LANES if layout.shape.type.count == 3 else 1)]
+    rows = [builder.select(builder.icmp_signed("<", row, last), row, last) for row in rows]
+    return [address(builder, table, row, column, F64) for row in rows]
+
+
+@instruction(vector, None, None, types.intp, types.intp)
+def gather(builder: Builder, *place: Any) -> Value:
+    """With (layout, table, first, column): that column of each model's row. Spare lanes repeat the last row."""
+    values = [builder.load(field) for field in _fields(builder, *place)]
+    result = repeat(builder, values[0])
+    for lane, value in enumerate(values[1:], 1):
+        result = builder.insert_element(result, value, I32(lane))
+    return result
+
+
+@instruction(types.none, None, None, types.intp, types.intp, vector)
+def scatter(builder: Builder, layout: Any, table: Any, first: Value, column: Value, value: Value) -> None:
+    """The reverse of `gather`."""
+    for lane, field in enumerate(_fields(builder, layout, table, first, column)):
+        builder.store(builder.extract_element(value, I32(lane)), field)
 
 
 @instruction(types.float64, vector, types.intp)

@@ -3,9 +3,23 @@
 import numpy as np
 
 from .compiler import Floats2, Floats3, GivenFloats2, inline
-from .design import CENTRE, LEFT, NORMS, RIGHT, TOTAL, UNITS, Design, new_design, prepare
+from .design import CENTRE, LEFT, NORMS, RIGHT, UNITS, Design, new_design, prepare
 from .simd import Vector, absolute, fma, splat, sqrt, where
-from .systems import System, clear_row, copy_row, entry, get, in_lane, models_in, row_dot, set_entry, system_kernel
+from .statistic import WEIGHT
+from .systems import (
+    System,
+    clear_row,
+    copy_row,
+    entry,
+    gather,
+    get,
+    in_lane,
+    models_in,
+    row_dot,
+    scatter,
+    set_entry,
+    system_kernel,
+)
 from .triangular import solve_transposed
 
 _INVOLVED = 1e-8  # a term with more than this part in a unit null direction is not identified
@@ -53,7 +67,7 @@ def invert(
     factor, inverse, work = design.factor, design.panel, design.work
     for first in range(0, len(records), models_in(layout)):
         lanes = min(models_in(layout), len(records) - first)
-        _, held, _ = prepare(design, records, first, lanes, width, features, alpha, centred)
+        _, held, _ = prepare(design, records, first, width, features, alpha, centred)
         for lane in range(lanes if nulls.shape[1] else 0):
             basis, used = nulls[first + lane], 0
             basis[:] = 0.0
@@ -63,7 +77,7 @@ def invert(
             for k in range(min(held, features - used)):
                 for j in range(features):
                     basis[used + k, j] = get(design.nulls, k, j, lane) * get(work, NORMS, j, lane)
-        unit = 1.0 / sqrt(entry(work, TOTAL, 0))
+        unit = 1.0 / sqrt(gather(layout, records, first, WEIGHT))
         intercept = _mark_unidentified(design, features, held)
         for j in range(features + 1):
             clear_row(work, RIGHT, width)
@@ -79,8 +93,7 @@ def invert(
                 copy_row(inverse, j, entry(work, UNITS, j) / sqrt(squares), work, LEFT, features)
             else:
                 error = sqrt(squares + 1.0) * intercept * unit if centred else splat(np.nan)
-            for lane in range(lanes):
-                errors[first + lane, j] = in_lane(error, lane) if in_lane(unit, lane) < np.inf else np.nan
+            scatter(layout, errors, first, j, where(unit < np.inf, error, np.nan))
         for i in range(correlations.shape[1]):
             for j in range(i + 1):
                 value = row_dot(inverse, i, inverse, j, features)

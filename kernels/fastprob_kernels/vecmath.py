@@ -15,8 +15,11 @@ _ATANH = tuple(2 / k for k in range(21, 1, -2))
 
 
 @inline
-def _horner7(x: Vector, c: tuple[float, ...]) -> Vector:
-    return fma(fma(fma(fma(fma(fma(c[0], x, c[1]), x, c[2]), x, c[3]), x, c[4]), x, c[5]), x, c[6])
+def _polynomial(x: Vector, c: tuple[float, ...]) -> Vector:
+    """With the first seven coefficients, highest power first, by Estrin's scheme for its short chain."""
+    square = x * x
+    low, high = fma(fma(c[3], x, c[4]), square, fma(c[5], x, c[6])), fma(c[0], square, fma(c[1], x, c[2]))
+    return fma(high, square * square, low)
 
 
 @inline
@@ -26,15 +29,7 @@ def exp_of_negative(x: Vector) -> Vector:
     biased = fma(x, 1 / math.log(2), _INTEGERS + 1023)
     k = biased - (_INTEGERS + 1023)
     r = fma(k, -_LN2_LOW, fma(k, -_LN2_HIGH, x))
-    return fma(_horner7(r * r, _EXP_ODD), r, _horner7(r * r, _EXP_EVEN)) * shift_bits(biased, 52)
-
-
-@inline
-def _log_from_ratio(k: Vector, s: Vector) -> Vector:
-    """log(2**k * (1 + s) / (1 - s)) for |s| <= 0.172."""
-    z = s * s
-    series = fma(fma(fma(_horner7(z, _ATANH), z, _ATANH[7]), z, _ATANH[8]), z, _ATANH[9])
-    return fma(k, _LN2_HIGH, fma(s, fma(series, z, 2.0), k * _LN2_LOW))
+    return fma(_polynomial(r * r, _EXP_ODD), r, _polynomial(r * r, _EXP_EVEN)) * shift_bits(biased, 52)
 
 
 @inline
@@ -45,15 +40,18 @@ def log(x: Vector) -> Vector:
     k = or_bits(shift_bits(x, -52), _INTEGERS) - where(subnormal, _INTEGERS + 1087, _INTEGERS + 1023)
     m = or_bits(shift_bits(shift_bits(x, 12), -12), 1.0)
     high = m > math.sqrt(2)
-    m = where(high, m * 0.5, m)
-    return _log_from_ratio(where(high, k + 1.0, k), (m - 1.0) / (m + 1.0))
+    k, m = where(high, k + 1.0, k), where(high, m * 0.5, m)
+    s = (m - 1.0) / (m + 1.0)
+    z = s * s
+    series = fma(fma(fma(_polynomial(z, _ATANH), z, _ATANH[7]), z, _ATANH[8]), z, _ATANH[9])
+    return fma(k, _LN2_HIGH, fma(s, fma(series, z, 2.0), k * _LN2_LOW))
 
 
 @inline
-def log1p_of_fraction(x: Vector) -> Vector:
-    """log(1 + x) for 0 <= x <= 1."""
-    k = where(x > math.sqrt(2) - 1, 1.0, 0.0)
-    return _log_from_ratio(k, (x - k) / (x + 2.0 + k))
+def log1p(x: Vector) -> Vector:
+    """log(1 + x) for finite x >= 0."""
+    rounded = x + 1.0
+    return log(rounded) + (x - (rounded - 1.0)) / rounded
 
 
 @inline
