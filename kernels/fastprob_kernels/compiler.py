@@ -72,7 +72,10 @@ def kernel(function: Function, variant: str = "", generic: Any = None) -> Functi
 
 
 def helper(function: Function) -> Function:
-    """A routine for kernels to call. It cannot allocate, and so pays for no reference counting."""
+    """A routine for kernels to call. It cannot allocate, and so counts no references.
+
+    In a kernel itself each view of an array costs two atomic operations, so hot loops belong in helpers.
+    """
     return cast(Function, register_jitable(_nrt=False, forceinline=False, **_OPTIONS)(function))
 
 

@@ -48,6 +48,11 @@ def _back_substitute(
         scatter(work, table, first, at + features + 1, mean + nudge if centred else empty)
 
 
+@inline
+def _report(outcomes: Ints2, group: int, status: int, rank: int) -> None:
+    outcomes[group, STATUS], outcomes[group, RANK], outcomes[group, ITERATIONS] = status, rank, 0
+
+
 @system_kernel
 def factorise_and_solve(
     records: Floats2, solutions: Floats3, outcomes: Ints2, alpha: float, width: int, layout: System
@@ -77,8 +82,7 @@ def factorise_and_solve(
         _back_substitute(system, work, records, table, first, features, width, True)
         for lane in range(min(models_in(layout), len(records) - first)):
             status = PENDING_QR if not in_lane(safe, lane) else OK if in_lane(held, lane) else PENDING_SOLVE
-            outcome = outcomes[first + lane]
-            outcome[STATUS], outcome[RANK], outcome[ITERATIONS] = status, features + 1, 0
+            _report(outcomes, first + lane, status, features + 1)
             pending += status != OK
     return pending
 
@@ -101,10 +105,10 @@ def solve_ridge(
         lost, _, condition = prepare(design, records, first, width, features, alpha, centred)
         _back_substitute(design.factor, design.work, records, table, first, features, width, centred)
         for lane in range(min(models_in(layout), len(records) - first)):
-            outcome, missing, count = outcomes[first + lane], int(in_lane(lost, lane)), records[first + lane, COUNT]
-            outcome[STATUS] = EMPTY if count == 0 else RANK_DEFICIENT if missing else OK
-            outcome[RANK], outcome[ITERATIONS] = features + centred - missing if count else 0, 0
-            delicate[first + lane] = outcome[STATUS] == OK and in_lane(condition, lane) > SAFE_GROWTH
+            missing, count = int(in_lane(lost, lane)), records[first + lane, COUNT]
+            status = EMPTY if count == 0 else RANK_DEFICIENT if missing else OK
+            _report(outcomes, first + lane, status, features + centred - missing if count else 0)
+            delicate[first + lane] = status == OK and in_lane(condition, lane) > SAFE_GROWTH
     return 0
 
 

@@ -5,6 +5,7 @@ drives: `evaluate_pieces` on all threads, then `advance_all`.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -127,6 +128,31 @@ def _take_frame(reader: Reader, fit: Fit) -> None:
         set_frame(reader.frame, j - 1, fit.vectors[ORIGIN, j], fit.vectors[SCALE, j])
 
 
+@inline
+def _fit_each(
+    groups: Any, state: Any, space: Any, reader: Reader, nulls: Floats3, alpha: float, centred: bool, limit: int
+) -> None:
+    starts, stops, records, bases, solutions, outcomes, curvatures, log_likelihoods = groups
+    panels, work, sums, totals = space
+    source, order, rows, runs, frame, spare = reader
+    fit, depth = Fit(state[0][0], state[1], state[2], source[0, WIDTH]), len(spare)
+    for span in range(len(starts)):
+        _begin(fit, records[span], solutions[span, 0], outcomes[span], bases[span], alpha, centred, limit, False)
+        stale = True
+        while fit.progress.request != DONE:
+            start_pass(fit.width, sums, totals)
+            if stale:
+                _take_frame(reader, fit)
+            for number, at in enumerate(range(starts[span], stops[span], HEIGHT)):
+                count, panel = min(HEIGHT, stops[span] - at), panels[number * depth : (number + 1) * depth]
+                if stale:
+                    read(Reader(source, order, rows, runs, frame, panel), at, count)
+                add_panel(fit, panel, count, source[0, WEIGHTED] != 0, runs, work, sums, totals)
+            advance(fit, nulls, sums, totals, work)
+            stale = fit.progress.recentred
+        log_likelihoods[span] = _finish(fit, solutions[span, 0], outcomes[span], curvatures[span])
+
+
 @kernel
 def fit_whole(
     starts: Ints1,
@@ -145,32 +171,25 @@ def fit_whole(
     order: Indices,
 ) -> int:
     """Fit each span. `solutions` and `outcomes` come in holding its least-squares solve."""
-    width, weighted = source[0, WIDTH], source[0, WEIGHTED] != 0
-    reader, work = new_reader(source, order), new_work(width)
-    progresses = np.zeros(1, PROGRESS)
-    vectors, factor = scratch(VECTORS, max(width, MEMORY)), scratch(width, width)
-    sums, totals = scratch(width + 1, width), np.empty(TOTALS)
+    width, reader, progresses = source[0, WIDTH], new_reader(source, order), np.zeros(1, PROGRESS)
     longest = 1
     for span in range(len(starts)):
         longest = max(longest, stops[span] - starts[span])
-    depth = len(reader.panel)
-    panels = scratch(depth * -(-longest // HEIGHT), HEIGHT)
-    for span in range(len(starts)):
-        fit = Fit(progresses[0], vectors, factor, width)  # in the loop, as a record does not keep its array alive
-        _begin(fit, records[span], solutions[span, 0], outcomes[span], bases[span], alpha, centred, limit, False)
-        stale = True
-        while fit.progress.request != DONE:
-            start_pass(width, sums, totals)
-            if stale:
-                _take_frame(reader, fit)
-            for number, at in enumerate(range(starts[span], stops[span], HEIGHT)):
-                count, panel = min(HEIGHT, stops[span] - at), panels[number * depth : (number + 1) * depth]
-                if stale:
-                    read(Reader(source, order, reader.rows, reader.runs, reader.frame, panel), at, count)
-                add_panel(fit, panel, count, weighted, reader.runs, work, sums, totals)
-            advance(fit, nulls, sums, totals, work)
-            stale = fit.progress.recentred
-        log_likelihoods[span] = _finish(fit, solutions[span, 0], outcomes[span], curvatures[span])
+    _fit_each(
+        (starts, stops, records, bases, solutions, outcomes, curvatures, log_likelihoods),
+        (progresses, scratch(VECTORS, max(width, MEMORY)), scratch(width, width)),
+        (
+            scratch(len(reader.panel) * -(-longest // HEIGHT), HEIGHT),
+            new_work(width),
+            scratch(width + 1, width),
+            np.empty(TOTALS),
+        ),
+        reader,
+        nulls,
+        alpha,
+        centred,
+        limit,
+    )
     return 0
 
 

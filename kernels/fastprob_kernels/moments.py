@@ -144,13 +144,9 @@ def merge_moments(targets: Ints1, others: GivenFloats2, records: Floats2, width:
     return 0
 
 
-@kernel
-def reduce_moments(starts: Ints1, stops: Ints1, records: Floats2, source: Ints2, order: Indices) -> int:
-    """The record of each span of positions. Returns how many have a NaN count: bad input, or sums that overflow."""
-    width = source[0, WIDTH]
-    diagonal = width > 1 and records.shape[1] == body(width) + width
-    reader, gram = new_reader(source, order), scratch(2 if diagonal else width + 1, width)
-    failed = 0
+@helper
+def _reduce(starts: Ints1, stops: Ints1, records: Floats2, reader: Reader, gram: Floats2) -> int:
+    width, failed = reader.source[0, WIDTH], 0
     for span in range(len(starts)):
         record, start, stop = records[span], starts[span], stops[span]
         # A long span takes its origin from a trial of its first rows; any span is redone if the origin proves far.
@@ -171,6 +167,14 @@ def reduce_moments(starts: Ints1, stops: Ints1, records: Floats2, source: Ints2,
             record[COUNT] = np.nan
             failed += 1
     return failed
+
+
+@kernel
+def reduce_moments(starts: Ints1, stops: Ints1, records: Floats2, source: Ints2, order: Indices) -> int:
+    """The record of each span of positions. Returns how many have a NaN count: bad input, or sums that overflow."""
+    width = source[0, WIDTH]
+    diagonal = width > 1 and records.shape[1] == body(width) + width
+    return _reduce(starts, stops, records, new_reader(source, order), scratch(2 if diagonal else width + 1, width))
 
 
 @kernel
