@@ -5,6 +5,7 @@ So the work is balanced by rows, and the answer does not depend on the number of
 """
 
 import copy
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -130,6 +131,7 @@ def reduce_to_moments(rows: Rows, diagonal: bool = False) -> Array:
     return records
 
 
+@functools.cache
 def solve_cost(width: int) -> float:
     return width * (8.0 + width * (0.5 + 0.03 * width))
 

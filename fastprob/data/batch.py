@@ -1,11 +1,12 @@
 """The one way in: a call's arguments, matched with what the model has seen before and checked for shape."""
 
 from collections.abc import Hashable
-from typing import Any, Literal, NamedTuple, TypeAlias
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from .containers import Array, Table, as_frame, check_alignment, columns_of
+from .containers import Table, as_frame, check_alignment, columns_of
 from .grouping import Grouping
 from .keys import key_columns
 from .numeric import Numeric, from_columns, numeric
@@ -14,7 +15,8 @@ Missing: TypeAlias = Literal["raise", "drop"]
 MOST_ROWS = 2**32 - 1
 
 
-class Schema(NamedTuple):
+@dataclass(slots=True)
+class Schema:
     """What later calls must agree with."""
 
     features: int
@@ -94,7 +96,7 @@ def _split_table(
 class Batch:
     """One call's rows. `given` maps the other arguments' names to their values; `y` is left for the model to read."""
 
-    __slots__ = ("X", "drop", "grouping", "rows", "schema", "weights", "y")
+    __slots__ = ("X", "drop", "grouping", "keys", "rows", "schema", "weights", "y")
 
     def __init__(
         self, model: Any, X: Any, given: dict[str, Any], schema: Schema | None, learning: bool, flat: bool = False
@@ -108,6 +110,8 @@ class Batch:
         else:
             self.X, roles = numeric(X, "X"), {}
             for argument, value in given.items():
+                if value is None:
+                    continue
                 if isinstance(value, str):
                     raise ValueError(f"{argument}={value!r} names a column, but X is not a table.")
                 if table is not None:
@@ -136,11 +140,8 @@ class Batch:
         self.y = given.get("y")
         self.weights = None if weights is None else self._read_weights(weights)
         self.grouping = None if by is None else self._read_keys(by)
+        self.keys = self.grouping and self.grouping.keys
         self.schema = schema or Schema(features, self.X.names, roles, by is not None)
-
-    @property
-    def keys(self) -> Array | None:
-        return self.grouping and self.grouping.keys
 
     def read_outputs(self, first: bool) -> Numeric:
         """A numeric `y`. The `first` batch sets its columns, and later ones must match."""
@@ -150,13 +151,13 @@ class Batch:
         self.check_length("y", y.shape[0])
         if first:
             if len(y.shape) == 2:
-                self.schema = self.schema._replace(outputs=y.names or tuple(range(y.shape[1])))
+                self.schema.outputs = y.names or tuple(range(y.shape[1]))
         elif (count := y.shape[1] if len(y.shape) == 2 else 1) != (len(known) or 1):
             raise ValueError(f"y has {count} columns, but the model was fitted with {len(known) or 1}.")
         elif y.names and count > 1 and (known != tuple(range(count)) or set(y.names) == set(known)):
             if absent := [name for name in known if name not in y.names]:
                 raise ValueError(f"y lacks {_listing(absent)}, which the model was fitted with.")
-            return y._replace(blocks=[y.blocks[y.names.index(name)] for name in known], names=known)
+            return replace(y, blocks=[y.blocks[y.names.index(name)] for name in known], names=known)
         return y
 
     def check_length(self, argument: str, length: int) -> None:

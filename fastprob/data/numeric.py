@@ -2,7 +2,8 @@
 
 import sys
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,8 @@ from fastprob_kernels.source import CODES
 from .containers import Array, Series, as_frame, chunks_of, columns_of
 
 
-class Numeric(NamedTuple):
+@dataclass(slots=True)
+class Numeric:
     argument: str
     blocks: list[list[Array]]  # side by side, each as its chunks: one whole array, or a table's columns
     shape: tuple[int, ...]

@@ -37,7 +37,8 @@ def _source_hash() -> str:
     return hashlib.sha256(b"".join(sources)).hexdigest()[:16]
 
 
-def _compile(function: Any, variant: str, generic: Any) -> Any:
+def compile_kernel(function: Any, variant: str = "", generic: Any = None) -> Any:
+    """Compile, or load from disk. A parameter annotated Any gets the type `generic`; `variant` names that version."""
     hints = [hint for name, hint in function.__annotations__.items() if name != "return"]
     signature = tuple(generic if hint is Any else _SCALARS.get(hint) or hint.__metadata__[0] for hint in hints)
     # Numba names cache files after the qualified name, and notices edits to the kernel's own file only.
@@ -54,18 +55,15 @@ def _compile(function: Any, variant: str, generic: Any) -> Any:
     return dispatcher
 
 
-def kernel(function: Function, variant: str = "", generic: Any = None) -> Function:
-    """An entry point for Python: compiled or loaded at its first call, and run without the GIL.
-
-    A parameter annotated Any gets the type `generic`, and `variant` tells such versions apart.
-    """
+def kernel(function: Function) -> Function:
+    """An entry point for Python: compiled or loaded at its first call, and run without the GIL."""
     compiled = None
 
     @functools.wraps(function)
     def call(*args: Any) -> Any:
         nonlocal compiled
         if compiled is None:
-            compiled = _compile(function, variant, generic)
+            compiled = compile_kernel(function)
         return compiled(*args)
 
     return cast(Function, call)

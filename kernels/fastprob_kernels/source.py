@@ -10,7 +10,7 @@ Within one read the rows ascend.
 
 from collections.abc import Sequence
 from ctypes import c_ssize_t
-from struct import pack
+from struct import Struct
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,28 +25,26 @@ WIDTH, WEIGHTED, DROP, ROWS = range(4)  # of the header
 # Of a block. BASE is where row 0 would be; the block holds rows up to END. CHUNKS blocks make up these columns.
 BASE, ROW_STEP, COLUMN_STEP, CODE, SIZE, COLUMNS, END, CHUNKS = range(8)
 CODES = {dtype: code for code, dtype in enumerate(DTYPES)} | {np.dtype(bool): DTYPES.index(np.dtype("u1"))}
-_DATA_FIELD = object.__basicsize__
+_DATA_FIELD, _INT64 = object.__basicsize__, np.dtype(np.int64)
+_integer_at, _line = c_ssize_t.from_address, Struct("8q").pack
 HEIGHT = 128  # rows in a panel
-# Panels' worth of a column that are fetched in one go. On shorter stretches the hardware's prefetcher stays idle.
-_LEAP_BITS = 3
-_LEAP = 1 << _LEAP_BITS
 SCALE, SHIFT, ORIGIN, ONES, ZEROS = range(5)  # rows of a frame
 
 
 def describe(columns: Sequence[Sequence[NDArray[Any]]], weighted: bool, drop: bool) -> tuple[Ints2, int]:
     """The source, and its width, for 1-D or 2-D arrays side by side, each given as its chunks. The caller keeps them alive."""
-    table, width = [0] * 8, -weighted
+    lines, width = [], -weighted
     for chunks in columns:
         end = 0
         for chunk in chunks:
             shape, steps = chunk.shape, chunk.strides
             # This is PyArray_DATA. Asking `chunk.ctypes` would take a seventh of a small fit's time.
-            base = c_ssize_t.from_address(id(chunk) + _DATA_FIELD).value - end * steps[0]
+            base = _integer_at(id(chunk) + _DATA_FIELD).value - end * steps[0]
             end, count = end + shape[0], shape[1] if len(shape) == 2 else 1
-            table += base, steps[0], steps[-1], CODES[chunk.dtype], chunk.itemsize, count, end, len(chunks)
+            lines.append(_line(base, steps[0], steps[-1], CODES[chunk.dtype], chunk.itemsize, count, end, len(chunks)))
         width += count
-    table[:4] = width, weighted, drop, end
-    return np.ndarray((len(table) >> 3, 8), np.int64, bytearray(pack(f"{len(table)}q", *table))), width
+    table = bytearray(_line(width, weighted, drop, end, 0, 0, 0, 0) + b"".join(lines))
+    return np.ndarray((len(lines) + 1, 8), _INT64, table), width
 
 
 class Reader(NamedTuple):
@@ -147,8 +145,11 @@ def _look_ahead(reader: Reader, start: int, count: int) -> None:
     """Scattered rows are prefetched now. Consecutive ones are listed in `runs`, to be fetched amid arithmetic."""
     source, order, runs = reader.source, reader.order, reader.runs
     block, column, width = 1, 0, source[0, WIDTH] + source[0, WEIGHTED]
-    phase = (np.intp(np.uint32(start) // np.uint32(count)) - 1) & (_LEAP - 1)
-    coming, first_run = start + (_LEAP - 1 - phase) * count, phase * width
+    # 2**leap panels of one column are fetched in one go: on shorter stretches the hardware's prefetcher stays idle.
+    leap = 3 if width <= 64 else 2
+    last = (1 << leap) - 1
+    phase = (np.intp(np.uint32(start) // np.uint32(count)) - 1) & last
+    coming, first_run = start + (last - phase) * count, phase * width
     while block < len(source):
         at = _chunk_of(source, block, start)
         base, step, across = source[at, BASE], source[at, ROW_STEP], source[at, COLUMN_STEP]
@@ -159,10 +160,10 @@ def _look_ahead(reader: Reader, start: int, count: int) -> None:
                 for location in range(first & -64, first + columns * size, 64):
                     prefetch(location)
         elif not order.size:
-            skip, run_length = column * _LEAP - first_run, count * size
-            apart = _LEAP * run_length if across == size else across
-            for own in range(max(-skip, 0), min(columns * _LEAP, width - skip)):
-                location = base + coming * step + (own >> _LEAP_BITS) * apart + (own & (_LEAP - 1)) * run_length
+            skip, run_length = (column << leap) - first_run, count * size
+            apart = run_length << leap if across == size else across
+            for own in range(max(-skip, 0), min(columns << leap, width - skip)):
+                location = base + coming * step + (own >> leap) * apart + (own & last) * run_length
                 runs[np.uint64(own + skip)] = location
         block, column = block + source[block, CHUNKS], column + columns
 

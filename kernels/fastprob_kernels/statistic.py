@@ -6,6 +6,7 @@ The body is the weighted covariance (its diagonal, or its upper triangle row by 
 R with R'R equal to that covariance. Keeping the mean in two parts lets data far from zero merge without loss.
 """
 
+import functools
 import math
 
 from .compiler import Floats1, Floats2, GivenFloats2, helper, inline
@@ -27,6 +28,7 @@ def position(width: int, i: int, j: int) -> int:
     return body(width) + i * width - i * (i + 1) // 2 + j
 
 
+@functools.cache
 def record_size(width: int, diagonal: bool = False) -> int:
     return body(width) + (width if diagonal else width * (width + 1) // 2)
 

@@ -10,9 +10,9 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
-from numba import types
+from numba import typeof, types
 
-from .compiler import allocator, inline, kernel
+from .compiler import allocator, compile_kernel, inline
 from .host import LANES
 from .simd import (
     F64,
@@ -40,12 +40,15 @@ _WIDEST_IN_LANES = 24
 
 def system_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """A kernel ending in `(width, layout)`. Callers stop at the width, which decides the layout."""
-    lanes, rows = kernel(function, "_lanes", types.float64[:, :, ::1]), kernel(function, "_rows", types.float64[:, ::1])
     narrow, wide = np.empty((2, 2, 2)), np.empty((2, 2))
+    compiled: dict[int, Any] = {}
 
     @functools.wraps(function)
     def call(*args: Any) -> Any:
-        return lanes(*args, narrow) if args[-1] <= _WIDEST_IN_LANES else rows(*args, wide)
+        layout = narrow if args[-1] <= _WIDEST_IN_LANES else wide
+        if layout.ndim not in compiled:
+            compiled[layout.ndim] = compile_kernel(function, f"_{layout.ndim}d", typeof(layout))
+        return compiled[layout.ndim](*args, layout)
 
     return call
 

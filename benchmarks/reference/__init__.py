@@ -1,0 +1,17 @@
+"""Plain NumPy twins of the kernels. Tests check answers against them, and benchmarks time them."""
+
+from .grouping import group_rows, per_group
+from .linear import moments, ridge, ridge_inference
+from .logistic import firth, is_separated, logistic, logistic_errors
+
+__all__ = [
+    "firth",
+    "group_rows",
+    "is_separated",
+    "logistic",
+    "logistic_errors",
+    "moments",
+    "per_group",
+    "ridge",
+    "ridge_inference",
+]
