@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from fastprob_kernels.prediction import predict
+from fastprob_kernels.prediction import NO_MODEL, PRIOR, predict
 from fastprob_kernels.status import RANK, STATUS
 
 from .data import tidy
@@ -98,24 +98,20 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
     def _predict_batch(self, batch: Batch, unseen: Unseen | None) -> Array:
         """The linear predictor, by row and output."""
         _check_unseen(unseen := unseen or self.unseen)
-        from_prior = None
         if batch.grouping is None:
             fit, models = self._fit, _ONE_MODEL
         else:
             fit, found = self._fit_for(batch.grouping.keys)
-            if (new := found < 0).any() and fit.alpha and not fit.centred:
-                from_prior = batch.grouping.expand(new) > 0
-            elif new.any() and unseen == "raise":
+            proper = fit.alpha > 0 and not fit.centred
+            if (new := found < 0).any() and unseen == "raise" and not proper:
                 raise _unseen_key(batch.grouping.keys[new])
-            models = batch.grouping.expand(found)
+            models = batch.grouping.expand(np.where(new, PRIOR if proper else NO_MODEL, found))
         answers = np.empty((batch.rows, fit.solutions.shape[1]))
         if batch.rows:
             rows = Rows(batch, predicting=True)
             pieces = rows if batch.rows <= rows.piece_rows else rows.pieces()[0]
             if pieces.run(predict, (), (models, fit.records, fit.solutions, fit.centred, answers)):
                 rows.refuse()
-        if from_prior is not None:  # a proper prior predicts its mean, which is zero
-            answers[from_prior] = 0.0 * batch.X.to_numpy()[from_prior].sum(axis=1, keepdims=True)
         return answers
 
     def _scoring(self, X: Any, y: Any, sample_weight: Any, by: Any) -> tuple[Batch, Array, Array]:

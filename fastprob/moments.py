@@ -40,12 +40,14 @@ class Moments:
     def update(self, X: Any, sample_weight: Any = None, by: Any = None) -> Self:
         """Add rows. A 1-D `X` is one column, and a weight is a number of repeats."""
         stream = self._stream
-        batch = Batch(self, X, {"sample_weight": sample_weight, "by": by}, stream and stream.schema, True, flat=True)
+        batch = Batch(
+            self, X, {"sample_weight": sample_weight, "by": by}, stream.schema if stream else None, True, flat=True
+        )
         if batch.rows:
             rows = Rows(batch)
             records = reduce_to_moments(rows, diagonal=not self.covariance)
             first = Stream(batch.schema, batch.keys, records)
-            start_or_add(self, first, lambda *parts: merge_moments(*parts, rows.width))
+            start_or_add(self, first, merge_moments, rows.width)
         return self
 
     def merge(self, other: "Moments") -> "Moments":
@@ -54,7 +56,7 @@ class Moments:
         result = Moments(self.covariance, missing=self.missing)
         for stream in filter(None, (self._stream, other._stream)):
             width = stream.schema.features
-            start_or_add(result, stream.copy(), lambda *parts, width=width: merge_moments(*parts, width))  # type: ignore[misc]
+            start_or_add(result, stream.copy(), merge_moments, width)
         return result
 
     @property

@@ -89,13 +89,13 @@ class Rows:
 
 def positions_within(counts: Array) -> Array:
     """0, 1, ... up to each count, one after another."""
-    return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+    return np.asarray(np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts))
 
 
 def in_pieces(
-    rows: Rows, reduce: Callable[[Rows, Array | slice], Array], merge: Callable[[Array, Array, Array], Any]
+    rows: Rows, reduce: Callable[[Rows, Array | slice], Array], merge: Callable[..., int], *settings: Any
 ) -> Array:
-    """reduce(pieces, their groups), then merge(targets, others, results) where a group has several."""
+    """reduce(pieces, their groups), then merge(targets, others, results, *settings) where a group has several."""
     if rows.longest <= rows.piece_rows:
         return reduce(rows, slice(None))
     pieces, counts = rows.pieces()
@@ -103,7 +103,7 @@ def in_pieces(
     arrangement = np.argsort(later, kind="stable")  # each group's first piece comes first, and receives the others
     results = reduce(pieces.select(arrangement), groups[arrangement])
     merged = results[: len(counts)]
-    merge(groups[later], results[len(counts) :], merged)
+    merge(groups[later], results[len(counts) :], merged, *settings)
     return merged.copy() if len(results) > 2 * len(counts) else merged
 
 
@@ -124,8 +124,7 @@ def reduce_to_moments(rows: Rows, diagonal: bool = False) -> Array:
     if rows.longest <= rows.piece_rows:
         records = _moments_of(rows, diagonal)
     else:
-        merge = lambda *parts: moments.merge_moments(*parts, rows.width)  # noqa: E731
-        records = in_pieces(rows, lambda pieces, _: _moments_of(pieces, diagonal), merge)
+        records = in_pieces(rows, lambda pieces, _: _moments_of(pieces, diagonal), moments.merge_moments, rows.width)
     if rows.weighted and not np.isfinite(records[:, WEIGHT]).all():
         raise ValueError("sample_weight has values so large that their sum overflows; rescale them.")
     return records
@@ -140,15 +139,13 @@ def refactor_by_qr(rows: Rows, records: Array, chosen: Array) -> None:
     """A second pass, for the groups that Cholesky could not safely factor."""
 
     def reduce(pieces: Rows, groups: Array | slice) -> Array:
-        redone = records[chosen[groups]]
+        redone = records.take(chosen[groups], 0)
         if pieces.run(factors.reduce_by_qr, (redone,), effort=4):
             rows.refuse()
         return redone
 
     if len(chosen):
-        records[chosen] = in_pieces(
-            rows.select(chosen), reduce, lambda *parts: factors.merge_factors(*parts, rows.width)
-        )
+        records[chosen] = in_pieces(rows.select(chosen), reduce, factors.merge_factors, rows.width)
 
 
 def reduce_to_factors(rows: Rows) -> Array:

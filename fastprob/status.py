@@ -22,7 +22,7 @@ class FitWarning(UserWarning):
 
 
 def name_statuses(codes: NDArray[Any]) -> NDArray[Any]:
-    return _NAMES[codes]
+    return _NAMES.take(codes)
 
 
 def warn_of(codes: NDArray[Any], grouped: bool) -> None:

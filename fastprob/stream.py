@@ -11,7 +11,7 @@ from .data.containers import Array
 from .data.keys import comparable, find
 
 Derived = TypeVar("Derived")
-Merge = Callable[[Array, Array, Array], Any]  # (slots, new records, all records)
+Merge = Callable[[Array, Array, Array, int], Any]  # (slots, new records, all records, width)
 
 
 class KeyIndex:
@@ -69,7 +69,7 @@ class Stream:
         assert self._keys is not None
         return self._index.find(keys) if self._index else find(self._keys, keys)
 
-    def add(self, keys: Array | None, records: Array, merge: Merge) -> None:
+    def add(self, keys: Array | None, records: Array, merge: Merge, width: int) -> None:
         with self._lock:
             slots = np.zeros(1, np.int64) if keys is None else self._slots(keys)
             new = np.flatnonzero(slots < 0)
@@ -84,7 +84,7 @@ class Stream:
             if self._index and keys is not None and len(new):
                 slots[new] = held + np.arange(len(new))
                 self._index.append(keys[new])
-            merge(slots, records, self._records)
+            merge(slots, records, self._records, width)
 
     def everything(self) -> tuple[Array | None, Array]:
         """The sorted keys and their records, which will not change."""
@@ -116,7 +116,7 @@ class Stream:
         return Stream(self.schema, *self.everything())
 
 
-def start_or_add(model: Any, addition: Stream, merge: Merge) -> None:
+def start_or_add(model: Any, addition: Stream, merge: Merge, width: int) -> None:
     """Make `addition` the model's stream or, if it has one, add to that. Of two threads, only one can be first."""
     stream: Stream = vars(model).setdefault("_stream", addition)
     if stream is addition:
@@ -130,7 +130,7 @@ def start_or_add(model: Any, addition: Stream, merge: Merge) -> None:
         raise ValueError(
             f"Cannot merge models with different outputs: {list(ours.outputs)} and {list(theirs.outputs)}."
         )
-    stream.add(*addition.everything(), merge)
+    stream.add(*addition.everything(), merge, width)
 
 
 def check_mergeable(a: Any, b: Any, settings: Iterable[str]) -> None:

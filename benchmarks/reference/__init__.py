@@ -1,7 +1,7 @@
 """Plain NumPy twins of the kernels. Tests check answers against them, and benchmarks time them."""
 
 from .grouping import group_rows, per_group
-from .linear import moments, ridge, ridge_inference
+from .linear import merge_moments, moments, ridge, ridge_inference
 from .logistic import firth, is_separated, logistic, logistic_errors
 
 __all__ = [
@@ -10,6 +10,7 @@ __all__ = [
     "is_separated",
     "logistic",
     "logistic_errors",
+    "merge_moments",
     "moments",
     "per_group",
     "ridge",

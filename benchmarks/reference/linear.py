@@ -15,6 +15,13 @@ def moments(X, weights=None):
     return mean, weighted @ C / (X.shape[-2] if weights is None else weights.sum(-1)[..., None, None])
 
 
+def merge_moments(a, b):
+    """Of two (weight, mean, covariance)."""
+    share, gap = b[0] / (a[0] + b[0]), b[1] - a[1]
+    between = share * (1 - share) * gap[..., :, None] * gap[..., None, :]
+    return a[0] + b[0], a[1] + share * gap, (1 - share) * a[2] + share * b[2] + between
+
+
 def ridge(X, y, weights=None, alpha=0.0, fit_intercept=True):
     mean, C, weighted = _centred(X, weights, fit_intercept)
     level, target, _ = _centred(y[..., None], weights, fit_intercept)

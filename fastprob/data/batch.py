@@ -140,7 +140,7 @@ class Batch:
         self.y = given.get("y")
         self.weights = None if weights is None else self._read_weights(weights)
         self.grouping = None if by is None else self._read_keys(by)
-        self.keys = self.grouping and self.grouping.keys
+        self.keys = self.grouping.keys if self.grouping else None
         self.schema = schema or Schema(features, self.X.names, roles, by is not None)
 
     def read_outputs(self, first: bool) -> Numeric:

@@ -51,7 +51,7 @@ def _run_heads(words: Array) -> Array | None:
 
 
 class Grouping:
-    """The distinct `keys` of a batch, sorted. `null_row` is a row with a null key, if any; such rows are in no group."""
+    """A batch's distinct `keys`, sorted. Rows with a null key are in no group; `null_row` is the first."""
 
     def __init__(self, columns: list[KeyColumn]) -> None:
         words = columns[0].words if len(columns) == 1 else np.hstack([column.words for column in columns])

@@ -125,7 +125,7 @@ def comparable(known: Array, keys: Array, argument: str = "by") -> tuple[Array, 
     """Both in one dtype that loses nothing. `known`, which may be long, is converted only where it must be."""
     if known.dtype == keys.dtype or not (len(known) and len(keys)):
         dtype = known.dtype if len(known) else keys.dtype
-        mismatch = dtype == object and len(known) and len(keys) and _kind(known[0]) != _kind(keys[0])
+        mismatch = dtype.kind == "O" and len(known) and len(keys) and _kind(known[0]) != _kind(keys[0])
     else:
         mismatch = _kind(known[0]) != _kind(keys[0])
         dtype = np.dtype(object) if mismatch else np.result_type(known, keys)

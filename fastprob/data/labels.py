@@ -73,9 +73,8 @@ def two_classes(batch: Batch) -> tuple[Array, Numeric]:
     if len(used) > 2:
         continuous = labels.dtype.kind == "f" and (labels % 1).any()
         problem = "Unknown label type: continuous. " if continuous else "Only binary classification is supported. "
-        raise ValueError(
-            f"{problem}y must hold two classes, but has {len(used):,}: {', '.join(map(show, labels[used[:5]]))}{', ...' * (len(used) > 5)}."
-        )
+        examples = ", ".join(map(show, labels[used[:5]])) + ", ..." * (len(used) > 5)
+        raise ValueError(f"{problem}y must hold two classes, but has {len(used):,}: {examples}.")
     if len(used) < 2:
         raise _one_class(labels[used])
     return labels[used], numeric(np.where(codes < 0, np.float32("nan"), codes == used[1]), "y")

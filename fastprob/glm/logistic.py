@@ -4,9 +4,10 @@ import math
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import expit, log_expit
+from scipy.special import log_expit
 from sklearn.base import ClassifierMixin
 
+from fastprob_kernels.prediction import class_probabilities
 from fastprob_kernels.status import ITERATIONS, OK, STATUS
 
 from ..data.batch import Missing, Schema
@@ -15,6 +16,7 @@ from ..data.keys import find
 from ..data.labels import coded_labels, require_both_classes, two_classes
 from ..estimator import LinearModel, Unseen, check_number
 from ..fit import Fit, invert_records
+from ..parallel import share
 from ..passes import Rows
 from ..status import warn_of
 from .newton import Answers, Problem, fit_logistic
@@ -112,7 +114,10 @@ class LogisticRegression(ClassifierMixin, LinearModel):  # type: ignore[misc]
 
     def predict_proba(self, X: Any, by: Any = None, *, unseen: Unseen | None = None) -> Array:
         """A column of probabilities for each of `classes_`."""
-        return np.asarray(expit(self._predictor(X, by, unseen) * (-1.0, 1.0)))
+        log_odds = self.decision_function(X, by, unseen=unseen)
+        probabilities = np.empty((len(log_odds), 2))
+        share(class_probabilities, (log_odds, probabilities), (), 3.0)
+        return probabilities
 
     def predict_log_proba(self, X: Any, by: Any = None, *, unseen: Unseen | None = None) -> Array:
         """The logarithm of `predict_proba`, accurate in the tails."""

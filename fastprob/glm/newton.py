@@ -117,7 +117,7 @@ class _Rounds:
         progress["request"] = GRADIENT
         vectors[:, BASE], vectors[:, STEP] = vectors[:, POINT], 0.0
         self.progress[warm], self.vectors[warm], self.factors[warm] = progress, vectors, trial.factors[good]
-        return warm
+        return np.asarray(warm)
 
     def _iterate(self, groups: Array, nulls: Array) -> None:
         width, state = self.rows.width, (self.progress, self.vectors, self.factors)

@@ -43,7 +43,7 @@ def reduce_and_solve(
         return records, solutions, outcomes, None
     pending = np.flatnonzero(outcomes[:, STATUS] < 0)
     refactor_by_qr(rows, records, pending[outcomes[pending, STATUS] == PENDING_QR])
-    solutions[pending], outcomes[pending], delicate = solve(records[pending], features, width, alpha, centred)
+    solutions[pending], outcomes[pending], delicate = solve(records.take(pending, 0), features, width, alpha, centred)
     return records, solutions, outcomes, pending[delicate]
 
 

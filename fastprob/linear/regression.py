@@ -27,6 +27,11 @@ class _LeastSquares(RegressorMixin, LinearModel):  # type: ignore[misc]
     def _penalty(self) -> float:
         return 0.0
 
+    def _check_settings(self) -> None:
+        """What is kept of the rows is accurate enough for the penalty that they were fitted under, not for any."""
+        if self._stream and self._settings != (self._penalty(), bool(self.fit_intercept)):
+            raise ValueError("alpha or fit_intercept has changed since this model was fitted; call fit to start again.")
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
@@ -48,13 +53,14 @@ class _LeastSquares(RegressorMixin, LinearModel):  # type: ignore[misc]
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None, by: Any = None) -> Self:
         """Add rows, and keys if there are new ones. The result is the fit to all the rows so far."""
         settings, stream = (self._penalty(), bool(self.fit_intercept)), self._stream
-        batch = self._training_batch(X, y, sample_weight, by, stream and stream.schema)
+        self._check_settings()
+        batch = self._training_batch(X, y, sample_weight, by, stream.schema if stream else None)
         outputs = batch.read_outputs(first=stream is None)
         if batch.rows:
             rows = Rows(batch, outputs)
             addition = Stream(batch.schema, batch.keys, reduce_to_factors(rows))
             self._settings = settings
-            start_or_add(self, addition, lambda *parts: merge_factors(*parts, rows.width))
+            start_or_add(self, addition, merge_factors, rows.width)
             touched = self._fit if batch.keys is None else self._fit_for(batch.keys, afresh=True)[0]
             warn_of(touched.outcomes[:, STATUS], batch.schema.grouped)
         return self
@@ -62,11 +68,13 @@ class _LeastSquares(RegressorMixin, LinearModel):  # type: ignore[misc]
     def merge(self, other: Self) -> Self:
         """A new model of both sets of rows. Keys are aligned, and the penalty counts once."""
         check_mergeable(self, other, self._get_param_names())
+        self._check_settings()
+        other._check_settings()
         result: Self = clone(self)
         result._settings = self._penalty(), bool(self.fit_intercept)
         for stream in filter(None, (self._stream, other._stream)):
             width = stream.schema.width
-            start_or_add(result, stream.copy(), lambda *parts, width=width: merge_factors(*parts, width))  # type: ignore[misc]
+            start_or_add(result, stream.copy(), merge_factors, width)
         return result
 
     def predict(self, X: Any, by: Any = None, *, unseen: Unseen | None = None) -> Array:

@@ -93,7 +93,7 @@ def prepare(
 
     The condition takes in the outputs, so a near-perfect fit counts as ill-conditioned.
     """
-    factor, _, nulls, work = design
+    factor, work = design.factor, design.work
     unpack(records, first, width, 1.0, factor)
     weight = gather(work, records, first, WEIGHT)
     for j in range(width):

@@ -19,7 +19,7 @@ _NORMS, _SPARE = range(2)
 
 
 @inline
-def _in_range(records: Floats2, first: int, covariance: System, width: int, j: int) -> Vector:
+def _column_in_range(records: Floats2, first: int, covariance: System, width: int, j: int) -> Vector:
     """One where the column's squares neither overflowed nor underflowed, and otherwise zero.
 
     A variance of zero is believed unless the values are tiny, which shows in their mean or their other products.
@@ -36,15 +36,20 @@ def _in_range(records: Floats2, first: int, covariance: System, width: int, j: i
 
 
 @inline
-def factorise_in_place(records: Floats2, first: int, factor: System, work: System, width: int) -> Vector:
-    """Given the unpacked covariances of the records from `first` on, store their factors. One where that was safe."""
-    safe = splat(1.0)
+def in_range(records: Floats2, first: int, covariance: System, width: int) -> Vector:
+    result = splat(1.0)
     for j in range(width):
-        safe *= _in_range(records, first, factor, width, j)
+        result *= _column_in_range(records, first, covariance, width, j)
+    return result
+
+
+@inline
+def checked_cholesky(factor: System, work: System, width: int) -> Vector:
+    """Factor in place, and return about the condition number."""
+    for j in range(width):
         set_entry(work, _NORMS, j, sqrt(entry(factor, j, j)))
     cholesky(factor, width)
-    pack(factor, width, 1.0, records, first)
-    return where(growth(factor, width, work, _NORMS, _SPARE) < SAFE_GROWTH, safe, 0.0)
+    return growth(factor, width, work, _NORMS, _SPARE)
 
 
 @system_kernel
@@ -54,7 +59,9 @@ def factorise(records: Floats2, unsafe: Flags1, width: int, layout: System) -> i
     marked = 0
     for first in range(0, len(records), models_in(layout)):
         unpack(records, first, width, 1.0, factor)
-        safe = factorise_in_place(records, first, factor, work, width)
+        safe = in_range(records, first, factor, width)
+        safe = where(checked_cholesky(factor, work, width) < SAFE_GROWTH, safe, 0.0)
+        pack(factor, width, 1.0, records, first)
         for lane in range(min(models_in(layout), len(records) - first)):
             unsafe[first + lane] = not in_lane(safe, lane)
             marked += unsafe[first + lane]

@@ -27,7 +27,7 @@ def trailing_zeros(builder: Builder, bits: Value) -> Value:
 
 @inline
 def _same(words: GivenInts2, a: int, b: int) -> bool:
-    for k in range(words.shape[1]):
+    for k in range(words.shape[1]):  # noqa: SIM110 (Numba has no generators)
         if words[a, k] != words[b, k]:
             return False
     return True
@@ -51,7 +51,7 @@ def find_runs(words: GivenInts2, start: int, stop: int, heads: Ints1) -> tuple[i
             for at in range(block, stop * width):
                 changed |= np.uint64(flat[at] != flat[at - width]) << np.uint64(at - block)
         while changed:
-            at = block + np.intp(trailing_zeros(changed))
+            at = block + int(np.intp(trailing_zeros(changed)))
             row = at if width == 1 else at // width
             if not found or heads[found - 1] != row:
                 heads[found], found, falls = row, found + 1, falls + (flat[at] < flat[at - width])

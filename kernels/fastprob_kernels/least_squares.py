@@ -9,9 +9,10 @@ import numpy as np
 
 from .compiler import Flags1, Floats2, Floats3, GivenFloats2, GivenFloats3, Ints2, inline, kernel
 from .design import LEFT, NORMS, WORK_ROWS, new_design, prepare
-from .factors import SAFE_GROWTH, factorise_in_place
-from .simd import splat, where
-from .statistic import COUNT, MEAN, WEIGHT, position, unpack
+from .factors import SAFE_GROWTH, checked_cholesky, in_range
+from .host import LANES
+from .simd import splat, total, where
+from .statistic import COUNT, MEAN, WEIGHT, pack, position, unpack
 from .status import EMPTY, ITERATIONS, OK, RANK, RANK_DEFICIENT, STATUS
 from .systems import System, copy_row, entry, gather, in_lane, models_in, new_system, scatter, set_entry, system_kernel
 from .triangular import cholesky, solve
@@ -72,9 +73,19 @@ def factorise_and_solve(
         for i in range(width if alpha else 0):
             copy_row(penalised, i, 1.0, factor, i, width)
             set_entry(penalised, i, i, entry(factor, i, i) + (ridge if i < features else splat(0.0)))
-        safe = factorise_in_place(records, first, factor, work, width)
-        if alpha:  # a penalty only improves the conditioning
+        usable = in_range(records, first, factor, width)
+        safe = where(checked_cholesky(factor, work, width) < SAFE_GROWTH, usable, 0.0)
+        if alpha and total(safe) == LANES:  # a penalty only improves the conditioning
             cholesky(penalised, width)
+        elif alpha:
+            # Where the penalty makes up for what the data lack, a factor need only be good to the covariance's own
+            # rounding. A nudge of that size to the diagonal lets Cholesky through, and saves the QR pass.
+            rescued = where(checked_cholesky(penalised, work, width) < SAFE_GROWTH, usable - safe, 0.0)
+            unpack(records, first, width, 1.0, factor)
+            for j in range(width):
+                set_entry(factor, j, j, entry(factor, j, j) * (rescued * 2.0**-46 + 1.0))
+            safe += where(checked_cholesky(factor, work, width) < 1e9, rescued, 0.0)
+        pack(factor, width, 1.0, records, first)
         system = penalised if alpha else factor
         for j in range(width):
             set_entry(work, NORMS, j, 1.0)

@@ -11,7 +11,7 @@ from .host import LANES
 from .newton_state import GAIN, GRADIENT, HARM, LEVERAGE, LOSS, MOVE, POINT, ROWS, STEP, WRONG, Fit
 from .simd import Vector, absolute, fma, largest, load, maximum, prefetch, scratch, splat, sqrt, store, total, where
 from .source import HEIGHT
-from .systems import clear
+from .systems import clear, entry
 from .triangular import absorb
 from .vecmath import log1p
 
@@ -52,13 +52,18 @@ def add_panel(
     features, request = width - 1, progress.request
     etas = residuals = width
     changes = roots = width + 1
-    for r in range(0, count, LANES):
-        eta, change = splat(vectors[POINT, 0]), splat(vectors[STEP, 0])
+    for r in range(0, count, 2 * LANES):  # two vectors at a time hide the sums' latency; the second may be scrap
+        eta = next_eta = splat(vectors[POINT, 0])
+        change = next_change = splat(vectors[STEP, 0])
         for j in range(features):
-            x = load(panel, j, r)
-            eta, change = fma(x, vectors[POINT, j + 1], eta), fma(x, vectors[STEP, j + 1], change)
+            x, next_x = load(panel, j, r), load(panel, j, r + LANES)
+            point, step = entry(vectors, POINT, j + 1), entry(vectors, STEP, j + 1)
+            eta, change = fma(x, point, eta), fma(x, step, change)
+            next_eta, next_change = fma(next_x, point, next_eta), fma(next_x, step, next_change)
         store(work, etas, r, eta)
         store(work, changes, r, change)
+        store(work, etas, r + LANES, next_eta)
+        store(work, changes, r + LANES, next_change)
 
     unit, root_unit = splat(1.0 / progress.mass), splat(1.0 / math.sqrt(progress.mass))
     rows = losses = product = level = splat(0.0)

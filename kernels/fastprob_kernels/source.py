@@ -32,7 +32,7 @@ SCALE, SHIFT, ORIGIN, ONES, ZEROS = range(5)  # rows of a frame
 
 
 def describe(columns: Sequence[Sequence[NDArray[Any]]], weighted: bool, drop: bool) -> tuple[Ints2, int]:
-    """The source, and its width, for 1-D or 2-D arrays side by side, each given as its chunks. The caller keeps them alive."""
+    """The source and its width, for 1-D or 2-D arrays side by side, each in chunks. The caller keeps them alive."""
     lines, width = [], -weighted
     for chunks in columns:
         end = 0
@@ -126,7 +126,8 @@ def _copy(reader: Reader, count: int, scales: int) -> None:
             )
         else:
             for j in range(column, column + columns):
-                for r in range(padded(count)):
+                scale, shift, r = frame[scales, j], frame[scales + 1, j], 0
+                while r < padded(count):
                     if rows[r] >= end:
                         at = _chunk_of(source, block, rows[r])
                         base, step, code, end = (
@@ -135,8 +136,16 @@ def _copy(reader: Reader, count: int, scales: int) -> None:
                             source[at, CODE],
                             source[at, END],
                         )
-                    value = fetch_one(base + (j - column) * across + rows[r] * step, code)
-                    panel[j, r] = value * frame[scales, j] + frame[scales + 1, j]
+                    location = base + (j - column) * across + rows[r] * step
+                    whole = (
+                        r % LANES == 0 and step == source[at, SIZE] and rows[r + LANES - 1] == rows[r] + LANES - 1 < end
+                    )
+                    if whole and r + LANES <= count:
+                        store(panel, j, r, fma(fetch_vector(location, code), scale, shift))
+                        r += LANES
+                    else:
+                        panel[j, r] = fetch_one(location, code) * scale + shift
+                        r += 1
         block, column = block + source[block, CHUNKS], column + columns
 
 
@@ -156,7 +165,7 @@ def _look_ahead(reader: Reader, start: int, count: int) -> None:
         columns, size = source[at, COLUMNS], source[at, SIZE]
         if order.size and across == size:
             for position in range(start, min(start + count, order.size)):
-                first = base + order[position] * step
+                first = base + order[np.uint64(position)] * step
                 for location in range(first & -64, first + columns * size, 64):
                     prefetch(location)
         elif not order.size:
@@ -241,7 +250,7 @@ def read(reader: Reader, start: int, count: int, raw: bool = False) -> bool:
 def frame_on_row(reader: Reader, position: int) -> None:
     """Make this row the origin. There must be no weights."""
     source, block, column = reader.source, 1, 0
-    row = np.intp(reader.order[position]) if reader.order.size else position
+    row = int(np.intp(reader.order[position])) if reader.order.size else position
     while block < len(source):
         place = source[_chunk_of(source, block, row)]
         for j in range(place[COLUMNS]):

@@ -8,6 +8,7 @@ R with R'R equal to that covariance. Keeping the mean in two parts lets data far
 
 import functools
 import math
+from typing import Any
 
 from .compiler import Floats1, Floats2, GivenFloats2, helper, inline
 from .simd import store
@@ -23,8 +24,8 @@ def body(width: int) -> int:
 
 
 @inline
-def position(width: int, i: int, j: int) -> int:
-    """Of the entry (i, j) of a triangular body."""
+def position(width: int, i: Any, j: Any) -> Any:
+    """Of the entry (i, j) of a triangular body; arrays will do for i and j."""
     return body(width) + i * width - i * (i + 1) // 2 + j
 
 

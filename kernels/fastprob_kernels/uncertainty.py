@@ -27,7 +27,7 @@ _INVOLVED = 1e-8  # a term with more than this part in a unit null direction is 
 
 @inline
 def _mark_unidentified(design: Design, features: int, held: int) -> Vector:
-    """Set work[UNITS] to NaN for slopes that a null direction moves, and to one for the rest; return the intercept's."""
+    """Set work[UNITS] to NaN for slopes that a null direction moves, or else one. Returns the intercept's mark."""
     nulls, work = design.nulls, design.work
     intercept = splat(1.0)
     for j in range(features):

@@ -1,0 +1,25 @@
+PYTHON ?= python3
+
+.PHONY: demo test lint bench
+
+demo: .venv-demo/ready
+	.venv-demo/bin/python examples/flights.py
+
+test: .venv-test/ready
+	.venv-test/bin/python -m pytest -q
+
+lint: .venv-test/ready
+	.venv-test/bin/ruff check .
+	.venv-test/bin/ruff format --check .
+	.venv-test/bin/mypy
+
+# A pinned OpenBLAS kernel would slow the rivals.
+bench: .venv-bench/ready
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv-bench/bin/python -m pytest -q -W ignore benchmarks \
+		--benchmark-columns=min,median --benchmark-min-rounds=3 --benchmark-max-time=0.5 $(ARGS)
+
+# Each environment is named after the extra that it installs.
+.venv-%/ready: pyproject.toml
+	$(PYTHON) -m venv .venv-$*
+	.venv-$*/bin/python -m pip install --quiet --editable ".[$*]"
+	touch $@
