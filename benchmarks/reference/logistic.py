@@ -46,7 +46,7 @@ def firth(X, y, weights=1.0, start=None):
         step = np.linalg.solve(information, Z.T @ (weights * (y - mean) + leverage * (0.5 - mean)))
         move = np.abs(Z @ step).max()
         terms += step * 0.4 / max(move, 1)
-        if move < 1e-10:
+        if move < 1e-8:
             return terms
     raise ArithmeticError("Firth's iteration did not converge")
 
