@@ -4,40 +4,57 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .glm.logistic import LogisticRegression
-    from .linear.regression import LinearRegression, Ridge
-    from .moments import Moments
-    from .parallel import get_num_threads, set_num_threads
-    from .status import FitWarning
-
-__all__ = [
-    "FitWarning",
-    "LinearRegression",
-    "LogisticRegression",
-    "Moments",
-    "Ridge",
-    "get_num_threads",
-    "set_num_threads",
-]
+    from . import priors as priors
+    from .conjugate.base import ExponentialFamily as ExponentialFamily
+    from .conjugate.counts import BetaBernoulli as BetaBernoulli
+    from .conjugate.counts import BetaNegativeBinomial as BetaNegativeBinomial
+    from .conjugate.dirichlet import DirichletCategorical as DirichletCategorical
+    from .conjugate.normal import NormalInverseGamma as NormalInverseGamma
+    from .conjugate.normal import NormalInverseWishart as NormalInverseWishart
+    from .conjugate.normal import NormalNormal as NormalNormal
+    from .conjugate.rates import GammaExponential as GammaExponential
+    from .conjugate.rates import GammaPoisson as GammaPoisson
+    from .glm.logistic import LogisticRegression as LogisticRegression
+    from .linear.bayesian import BayesianLinearRegression as BayesianLinearRegression
+    from .linear.regression import LinearRegression as LinearRegression
+    from .linear.regression import Ridge as Ridge
+    from .moments import Moments as Moments
+    from .parallel import get_num_threads as get_num_threads
+    from .parallel import set_num_threads as set_num_threads
+    from .rolling.api import rolling_moments as rolling_moments
+    from .rolling.api import rolling_regression as rolling_regression
+    from .status import FitWarning as FitWarning
+    from .storage import load as load
 
 # Numba and scikit-learn take a second or two to import, so each name loads when it is first used.
-_HOMES = {
-    "FitWarning": "status",
-    "LinearRegression": "linear.regression",
-    "LogisticRegression": "glm.logistic",
-    "Moments": "moments",
-    "Ridge": "linear.regression",
-    "get_num_threads": "parallel",
-    "set_num_threads": "parallel",
+_MODULES = {
+    "conjugate.base": ["ExponentialFamily"],
+    "conjugate.counts": ["BetaBernoulli", "BetaNegativeBinomial"],
+    "conjugate.dirichlet": ["DirichletCategorical"],
+    "conjugate.normal": ["NormalInverseGamma", "NormalInverseWishart", "NormalNormal"],
+    "conjugate.rates": ["GammaExponential", "GammaPoisson"],
+    "glm.logistic": ["LogisticRegression"],
+    "linear.bayesian": ["BayesianLinearRegression"],
+    "linear.regression": ["LinearRegression", "Ridge"],
+    "moments": ["Moments"],
+    "parallel": ["get_num_threads", "set_num_threads"],
+    "priors": ["priors"],
+    "rolling.api": ["rolling_moments", "rolling_regression"],
+    "status": ["FitWarning"],
+    "storage": ["load"],
 }
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+if not TYPE_CHECKING:
+    __all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'fastprob' has no attribute {name!r}")
-    globals()[name] = getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)
+    module = importlib.import_module(f".{_HOMES[name]}", __name__)
+    globals()[name] = module if name == _HOMES[name] else getattr(module, name)
     return globals()[name]
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return sorted(_HOMES)

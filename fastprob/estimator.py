@@ -19,6 +19,7 @@ from .data.numeric import check_values
 from .fit import Fit
 from .passes import Rows
 from .status import name_statuses
+from .storage import Saveable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,12 +34,19 @@ def check_number(name: str, value: Any, allowed: Callable[[Any], bool], meaning:
     return float(value)
 
 
+def read_only(values: Array) -> Array:
+    """Attributes are views of the model's state, which an edit must not reach."""
+    view = values.view()
+    view.flags.writeable = False
+    return view
+
+
 def _check_unseen(unseen: Any) -> None:
     if unseen not in ("raise", "nan"):
         raise ValueError(f'unseen must be "raise" or "nan", not {unseen!r}.')
 
 
-class LinearModel(BaseEstimator):  # type: ignore[misc]
+class LinearModel(Saveable, BaseEstimator):  # type: ignore[misc]
     """Subclasses provide `_schema` and `_fit`, which raise `_not_fitted()` before any data."""
 
     fit_intercept: bool
@@ -53,18 +61,20 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
     def _fit(self) -> Fit:
         raise NotImplementedError
 
-    def _fit_for(self, keys: Array) -> tuple[Fit, Array]:
+    def _fit_for(self, keys: Array | None, time: Any) -> tuple[Fit, Array | None]:
         """A fit that covers these keys, and their positions in it, with -1 for unseen ones."""
         fit = self._fit
-        assert fit.keys is not None
-        return fit, find(fit.keys, keys)
+        return fit, None if keys is None or fit.keys is None else find(fit.keys, keys)
+
+    def _parameters(self) -> dict[str, Any]:
+        return dict(self.get_params(deep=False))
 
     def _by_output(self, values: Array) -> Any:
         """Values by model and output, as the user sees them."""
         return self._by_model(values if self._schema.outputs else values[:, 0])
 
     def _by_model(self, values: Array) -> Any:
-        return values if self._schema.grouped else values[0]
+        return read_only(values) if self._schema.grouped else read_only(values)[0]
 
     def _not_fitted(self) -> Exception:
         error: Exception = NotFittedError(f"This {type(self).__name__} is not fitted yet; call fit first.")
@@ -78,11 +88,11 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.allow_nan = self.missing == "drop"
         return tags
 
-    def _training_batch(self, X: Any, y: Any, sample_weight: Any, by: Any, schema: Schema | None) -> Batch:
+    def _training_batch(self, X: Any, given: dict[str, Any], schema: Schema | None) -> Batch:
         if self.fit_intercept not in (True, False):
             raise ValueError(f"fit_intercept must be True or False, not {self.fit_intercept!r}.")
         _check_unseen(self.unseen)
-        batch = Batch(self, X, {"y": y, "sample_weight": sample_weight, "by": by}, schema, True)
+        batch = Batch(self, X, given, schema, True)
         if not batch.rows and schema is None:
             raise ValueError(f"X has no rows (shape={batch.X.shape}).")
         self._require_y(batch)
@@ -92,33 +102,29 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
         if batch.y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
 
-    def _predictor(self, X: Any, by: Any, unseen: Unseen | None) -> Array:
-        return self._predict_batch(Batch(self, X, {"by": by}, self._schema, False), unseen)
+    def _predictor(self, X: Any, by: Any, unseen: Unseen | None, time: Any = None) -> Array:
+        batch = Batch(self, X, {"by": by}, self._schema, False)
+        return predict_rows(batch, *self._models(batch, self._fit_for(batch.keys, time), unseen))
 
-    def _predict_batch(self, batch: Batch, unseen: Unseen | None) -> Array:
-        """The linear predictor, by row and output."""
+    def _models(self, batch: Batch, fitted: tuple[Fit, Array | None], unseen: Unseen | None) -> tuple[Fit, Array]:
+        """The fit, and which of its models each row uses."""
         _check_unseen(unseen := unseen or self.unseen)
-        if batch.grouping is None:
-            fit, models = self._fit, _ONE_MODEL
-        else:
-            fit, found = self._fit_for(batch.grouping.keys)
-            proper = fit.alpha > 0 and not fit.centred
-            if (new := found < 0).any() and unseen == "raise" and not proper:
-                raise _unseen_key(batch.grouping.keys[new])
-            models = batch.grouping.expand(np.where(new, PRIOR if proper else NO_MODEL, found))
-        answers = np.empty((batch.rows, fit.solutions.shape[1]))
-        if batch.rows:
-            rows = Rows(batch, predicting=True)
-            pieces = rows if batch.rows <= rows.piece_rows else rows.pieces()[0]
-            if pieces.run(predict, (), (models, fit.records, fit.solutions, fit.centred, answers)):
-                rows.refuse()
-        return answers
+        fit, found = fitted
+        if batch.grouping is None or found is None:
+            return fit, _ONE_MODEL
+        proper = fit.alpha > 0 and not fit.centred
+        if (new := found < 0).any() and unseen == "raise" and not proper:
+            raise unseen_key(batch.grouping.keys[new])
+        return fit, batch.grouping.expand(np.where(new, PRIOR if proper else NO_MODEL, found))
 
     def _scoring(self, X: Any, y: Any, sample_weight: Any, by: Any) -> tuple[Batch, Array, Array]:
         """The batch, its predictors, and weights that are zero for rows with no prediction."""
         batch = Batch(self, X, {"y": y, "sample_weight": sample_weight, "by": by}, self._schema, False)
         self._require_y(batch)
-        predictors, weights = self._predict_batch(batch, None), np.ones(batch.rows)
+        predictors, weights = (
+            predict_rows(batch, *self._models(batch, self._fit_for(batch.keys, None), None)),
+            np.ones(batch.rows),
+        )
         if batch.weights is not None:
             check_values(batch.weights, batch.drop)
             weights = np.nan_to_num(batch.weights.to_numpy())
@@ -140,7 +146,7 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
         """The keys, sorted. Every other attribute of a grouped model has a leading axis in this order."""
         if (keys := self._fit.keys) is None:
             raise AttributeError("keys_ exists for a model fitted with by=.")
-        return keys
+        return keys.copy()
 
     @property
     def coef_(self) -> Array:
@@ -199,19 +205,34 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
         fit, schema = self._fit, self._schema
         terms = [-1] * fit.centred + list(range(schema.features))
         names = ["intercept"] * fit.centred + schema.terms()
-        estimates, errors = fit.solutions[..., :-1][..., terms], fit.errors[..., terms]
+        estimates, errors = fit.solutions[..., :-1][..., terms], fit.test_errors[..., terms]
         columns = tidy.wald_tests(estimates, errors, fit.test_freedom, level)
+        columns["std_error"] = fit.errors[..., terms]
         return tidy.table(schema, fit.keys, names, {**columns, "status": name_statuses(fit.outcomes[:, STATUS])})
 
     def diagnostics(self) -> "pd.DataFrame":
         """A row for each model: its status, size and measures of fit."""
         fit = self._fit
         common = {"status": name_statuses(fit.outcomes[:, STATUS]), "n_obs": fit.n_obs, "rank": fit.outcomes[:, RANK]}
-        criteria = {"log_likelihood": fit.log_likelihood, "aic": fit.aic, "bic": fit.bic}
+        criteria = {} if fit.forgetful else {"log_likelihood": fit.log_likelihood, "aic": fit.aic, "bic": fit.bic}
         return tidy.table(self._schema, fit.keys, None, {**common, **fit.details(), **criteria})
 
 
-def _unseen_key(keys: Array) -> ValueError:
+def for_each_row(batch: Batch, kernel: Callable[..., int], *arguments: Any) -> None:
+    if batch.rows:
+        rows = Rows(batch, predicting=True)
+        if (rows if batch.rows <= rows.piece_rows else rows.pieces()[0]).run(kernel, (), arguments):
+            rows.refuse()
+
+
+def predict_rows(batch: Batch, fit: Fit, models: Array) -> Array:
+    """The linear predictor, by row and output."""
+    answers = np.empty((batch.rows, fit.solutions.shape[1]))
+    for_each_row(batch, predict, models, fit.records, fit.solutions, fit.centred, answers)
+    return answers
+
+
+def unseen_key(keys: Array) -> ValueError:
     others = f" (and {len(keys) - 1:,} more)" if len(keys) > 1 else ""
     return ValueError(
         f"by holds the key {show(keys[0])}{others}, which was not seen in fitting. "

@@ -39,6 +39,9 @@ class Fit(ABC):
     `solutions` holds the slopes, the intercept, and the predictor at the mean that `records` holds.
     """
 
+    forgetful = False
+    troubled = True  # may some status be other than ok?
+
     def __init__(
         self, keys: Array | None, records: Array, solutions: Array, outcomes: Array, alpha: float, centred: bool
     ) -> None:
@@ -51,7 +54,7 @@ class Fit(ABC):
 
     @property
     def n_obs(self) -> Array:
-        return self.records[:, COUNT].astype(np.int64)
+        return self.records[:, COUNT].astype(float if self.forgetful else np.int64)
 
     @abstractmethod
     def _invert(self, correlations: bool) -> tuple[Array, Array]:
@@ -87,6 +90,11 @@ class Fit(ABC):
     @cached_property
     def errors(self) -> Array:
         return np.asarray(self.noise[:, :, None] * self.unit_errors[:, None, :])
+
+    @property
+    def test_errors(self) -> Array:
+        """The scale of each term's t distribution."""
+        return self.errors
 
     @cached_property
     def covariances(self) -> Array:

@@ -4,17 +4,110 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastprob_kernels.events import learn_moments
 from fastprob_kernels.moments import merge_moments
 from fastprob_kernels.statistic import MEAN, WEIGHT, body, position, record_size
 
-from .data.batch import Batch, Missing
+from .data.batch import Batch, Missing, Schema
 from .data.containers import Array
-from .data.grouping import selected_keys
+from .data.events import as_row, one_row
+from .forgetting import Forgetting, age_batch
 from .passes import Rows, reduce_to_moments
-from .stream import Stream, check_mergeable, start_or_add
+from .stream import Algebra
+from .streaming import StreamingModel
 
 
-class Moments:
+class MomentStream(StreamingModel):
+    """A model whose records are means and covariances."""
+
+    _algebra = Algebra(merge_moments, slice(MEAN))
+    _diagonal = False
+
+    def _shape(self, schema: Schema) -> tuple[int, int]:
+        return schema.features, record_size(schema.features, self._diagonal)
+
+    def _check_batch(self, batch: Batch) -> None:
+        pass
+
+    def update(self, X: Any, sample_weight: Any = None, by: Any = None, time: Any = None) -> Self:
+        """Add rows. A 1-D `X` is one column, and a weight is a number of repeats."""
+        stream, forgetting = self._stream, self._forgetting()
+        given = {"sample_weight": sample_weight, "by": by, "time": time}
+        batch = Batch(self, X, given, stream.schema if stream else None, True, flat=True)
+        self._check_batch(batch)
+        if batch.rows:
+            ages = age_batch(forgetting, batch)
+            self._add(self._new_stream(batch, reduce_to_moments(Rows(batch), self._diagonal), ages))
+        return self
+
+    def learn_one(self, x: Any, key: Any = None, *, time: Any = None) -> Self:
+        """Add one row: a number, a sequence, or a mapping from column names."""
+        stream = self._stream
+        if stream is None or (row := as_row(x, stream.schema)) is None:
+            return self.update(
+                one_row(x, stream.schema if stream else None), by=None if key is None else [key], time=time
+            )
+        kernel, head, last = learn_moments(), row[:-1], row[-1]
+        stream.learn(key, time, lambda lines, slot, *fading: kernel(lines, slot, head, last, len(row), *fading))
+        return self
+
+
+class MomentQueries:
+    """Queries on records of means and covariances."""
+
+    _diagonal: bool
+
+    def _records(self, keys: Any, time: Any) -> tuple[Array, int]:
+        """The records, with no leading axis if there is just one, and their width."""
+        raise NotImplementedError
+
+    def count(self, *, keys: Any = None, time: Any = None) -> Any:
+        """The number of rows, or their total weight."""
+        return self._records(keys, time)[0][..., WEIGHT].copy()[()]
+
+    def mean(self, *, keys: Any = None, time: Any = None) -> Array:
+        """The mean of each column."""
+        records, width = self._records(keys, time)
+        return np.where(records[..., WEIGHT, None] > 0, records[..., MEAN : MEAN + width], np.nan)
+
+    def var(self, ddof: float = 1, *, keys: Any = None, time: Any = None) -> Array:
+        """The variance of each column, with divisor count - ddof; NaN where that is not positive."""
+        records, width = self._records(keys, time)
+        column = np.arange(width)
+        return _unbiased(records, body(width) + column if self._diagonal else position(width, column, column), ddof)
+
+    def std(self, ddof: float = 1, *, keys: Any = None, time: Any = None) -> Array:
+        """The square root of `var`."""
+        return np.asarray(np.sqrt(self.var(ddof, keys=keys, time=time)))
+
+    def cov(self, ddof: float = 1, *, keys: Any = None, time: Any = None) -> Array:
+        """The covariance matrix, with divisor count - ddof."""
+        if self._diagonal:
+            raise ValueError("Only variances were kept; pass covariance=True.")
+        records, width = self._records(keys, time)
+        return _unbiased(records, square_positions(width), ddof)
+
+    def corr(self, *, keys: Any = None, time: Any = None) -> Array:
+        """The correlation matrix; NaN in the row and column of a constant."""
+        covariance = self.cov(0, keys=keys, time=time)
+        spread = np.sqrt(np.diagonal(covariance, axis1=-2, axis2=-1))
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return np.asarray(np.clip(covariance / spread[..., None] / spread[..., None, :], -1, 1))
+
+
+def square_positions(width: int) -> Array:
+    """Where in a record each entry of its symmetric body is."""
+    column = np.arange(width)
+    return np.asarray(position(width, np.minimum.outer(column, column), np.maximum.outer(column, column)))
+
+
+def _unbiased(records: Array, positions: Any, ddof: float) -> Array:
+    weight = records[..., WEIGHT].reshape(records.shape[:-1] + (1,) * positions.ndim)
+    with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
+        return np.asarray(records.take(positions, axis=-1) * np.where(weight > ddof, weight / (weight - ddof), np.nan))
+
+
+class Moments(MomentStream, MomentQueries):
     """Weighted means, variances and covariances of a stream of rows, overall or per key.
 
     Queries of a keyed model have a leading axis in the order of `keys_`, or of their `keys=` argument.
@@ -24,104 +117,27 @@ class Moments:
     ----------
     covariance : bool
         False keeps the variances alone, so that time and memory grow with the columns and not their square.
+    decay : float, optional
+        Each of a key's events discounts its past by this factor.
+    half_life : number or duration, optional
+        A row's weight halves over this much `time`.
     missing : "raise" or "drop"
         What to do about rows that hold a NaN or null.
     """
 
-    _stream: Stream | None = None
-
-    def __init__(self, covariance: bool = True, *, missing: Missing = "raise") -> None:
-        self.covariance = covariance
-        self.missing = missing
+    def __init__(
+        self, covariance: bool = True, *, decay: float | None = None, half_life: Any = None, missing: Missing = "raise"
+    ) -> None:
+        Forgetting.of(decay, half_life)
+        self._diagonal, self.decay, self.half_life, self.missing = not covariance, decay, half_life, missing
 
     def __repr__(self) -> str:
-        return f"Moments(covariance={self.covariance!r}, missing={self.missing!r})"
+        return f"Moments({', '.join(f'{name}={value!r}' for name, value in self._parameters().items())})"
 
-    def update(self, X: Any, sample_weight: Any = None, by: Any = None) -> Self:
-        """Add rows. A 1-D `X` is one column, and a weight is a number of repeats."""
-        stream = self._stream
-        batch = Batch(
-            self, X, {"sample_weight": sample_weight, "by": by}, stream.schema if stream else None, True, flat=True
-        )
-        if batch.rows:
-            rows = Rows(batch)
-            records = reduce_to_moments(rows, diagonal=not self.covariance)
-            first = Stream(batch.schema, batch.keys, records)
-            start_or_add(self, first, merge_moments, rows.width)
-        return self
+    def _parameters(self) -> dict[str, Any]:
+        return {"covariance": not self._diagonal, **self._settings(), "missing": self.missing}
 
-    def merge(self, other: "Moments") -> "Moments":
-        """A new model of both sets of rows."""
-        check_mergeable(self, other, ("covariance", "missing"))
-        result = Moments(self.covariance, missing=self.missing)
-        for stream in filter(None, (self._stream, other._stream)):
-            width = stream.schema.features
-            start_or_add(result, stream.copy(), merge_moments, width)
-        return result
-
-    @property
-    def keys_(self) -> Array:
-        """The keys seen, sorted."""
-        if self._stream is None or (keys := self._stream.sorted_keys()) is None:
-            raise AttributeError("keys_ exists once the model has been updated with by=.")
-        return keys
-
-    def _records(self, keys: Any) -> tuple[Array, int]:
-        """The records that a query is about, with no leading axis for an unkeyed model or a single key."""
-        stream = self._stream
-        width = stream.schema.features if stream else 1
-        if keys is None:
-            if stream is None:
-                return np.zeros(record_size(width)), width
-            known, records = stream.everything()
-            return records[0] if known is None else records, width
-        if stream and not stream.schema.grouped:
-            raise ValueError("keys was given, but this model was updated without by=.")
-        distinct, picks = selected_keys(keys)
-        records = np.zeros((len(distinct), record_size(width, not self.covariance)))
-        if stream:
-            seen, found = stream.take(distinct)
-            records[seen] = found
-        return records[picks], width
-
-    def count(self, *, keys: Any = None) -> Any:
-        """The number of rows, or their total weight."""
-        return self._records(keys)[0][..., WEIGHT].copy()[()]
-
-    def mean(self, *, keys: Any = None) -> Array:
-        """The mean of each column."""
-        records, width = self._records(keys)
-        return np.where(records[..., WEIGHT, None] > 0, records[..., MEAN : MEAN + width], np.nan)
-
-    def var(self, ddof: float = 1, *, keys: Any = None) -> Array:
-        """The variance of each column, with divisor count - ddof; NaN where that is not positive."""
-        records, width = self._records(keys)
-        column = np.arange(width)
-        return _unbiased(records, position(width, column, column) if self.covariance else body(width) + column, ddof)
-
-    def std(self, ddof: float = 1, *, keys: Any = None) -> Array:
-        """The square root of `var`."""
-        return np.asarray(np.sqrt(self.var(ddof, keys=keys)))
-
-    def cov(self, ddof: float = 1, *, keys: Any = None) -> Array:
-        """The covariance matrix, with divisor count - ddof."""
-        if not self.covariance:
-            raise ValueError("This model keeps variances only; make it with covariance=True.")
-        records, width = self._records(keys)
-        column = np.arange(width)
-        return _unbiased(
-            records, position(width, np.minimum.outer(column, column), np.maximum.outer(column, column)), ddof
-        )
-
-    def corr(self, *, keys: Any = None) -> Array:
-        """The correlation matrix; NaN in the row and column of a constant."""
-        covariance = self.cov(0, keys=keys)
-        spread = np.sqrt(np.diagonal(covariance, axis1=-2, axis2=-1))
-        with np.errstate(invalid="ignore", divide="ignore"):
-            return np.asarray(np.clip(covariance / spread[..., None] / spread[..., None, :], -1, 1))
-
-
-def _unbiased(records: Array, positions: Any, ddof: float) -> Array:
-    weight = records[..., WEIGHT].reshape(records.shape[:-1] + (1,) * positions.ndim)
-    with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
-        return np.asarray(records.take(positions, axis=-1) * np.where(weight > ddof, weight / (weight - ddof), np.nan))
+    def _records(self, keys: Any, time: Any) -> tuple[Array, int]:
+        records, stacked = self._select(keys, time)
+        width = self._stream.width if self._stream and self._stream.size == records.shape[1] else 1
+        return records if stacked else records[0], width

@@ -91,14 +91,21 @@ def _cuts(total: float) -> list[float]:
 
 
 def share(
-    kernel: Callable[..., int], sliced: Sequence[NDArray[Any]], whole: Sequence[Any], cost: float | NDArray[Any]
+    kernel: Callable[..., int],
+    sliced: Sequence[NDArray[Any]],
+    whole: Sequence[Any],
+    cost: float | NDArray[Any],
+    unit: int = 1,
 ) -> int:
-    """Add up kernel(*slices, *whole) over slices of the items. `cost` is each item's, or their running total."""
+    """Add up kernel(*slices, *whole) over slices of the items. `cost` is each item's, or their running total.
+
+    Slices begin at multiples of `unit`.
+    """
     count = len(sliced[0])
     total = cost * count if isinstance(cost, float) else float(cost[-1])
     if total < WORTH_SHARING or count == 1:
         return kernel(*sliced, *whole)
     cuts = np.array(_cuts(total))
     bounds = (cuts / cost).astype(int) if isinstance(cost, float) else np.searchsorted(cost, cuts.astype(cost.dtype))
-    tasks = [slice(*ends) for ends in pairwise(sorted({0, *bounds.tolist(), count}))]
+    tasks = [slice(*ends) for ends in pairwise(sorted({0, *(bounds // unit * unit).tolist(), count}))]
     return sum(run_each(lambda part: kernel(*(array[part] for array in sliced), *whole), tasks))

@@ -40,7 +40,7 @@ class Rows:
             self.starts, self.stops, self.order = _ZERO, self.source[0, ROWS : ROWS + 1], _IN_ORDER
             self.longest = self._total = batch.rows
         else:
-            self._span(*batch.grouping.spans())
+            self._span(*batch.grouping.spans)
             if batch.grouping.null_row is not None:
                 self.check()  # no kernel will see those rows
 

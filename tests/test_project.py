@@ -22,6 +22,20 @@ def test_the_flights_demo_agrees_with_scikit_learn():
     assert "not_converged" not in output
 
 
+def test_the_bandit_learns_and_recovers_from_a_change():
+    regrets = [float(value) for value in re.findall(r"regret (\S+)", python("examples/bandit.py"))]
+    random, first, restarted, changed, recovered = regrets
+    assert max(first, restarted, recovered) < random / 4
+    assert recovered < changed
+
+
+def test_the_flight_stream_beats_the_base_rate_and_equals_a_batch():
+    output = python("examples/flight_stream.py")
+    own, pooled = (float(value) for value in re.findall(r"Brier score (\S+)", output))
+    assert own < pooled
+    assert float(re.search(r"largest difference (\S+)", output)[1]) < 1e-9
+
+
 def test_importing_loads_nothing_heavy():
     program = "import sys, fastprob; print(sorted({'numba', 'sklearn', 'pandas', 'scipy'} & set(sys.modules)))"
     assert python("-c", program) == "[]\n"

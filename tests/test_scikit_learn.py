@@ -11,8 +11,24 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import fastprob as fp
 
 
+def expected_failures(estimator):
+    reason = "weights are precisions, not repeats, and the evidence counts rows"
+    learns = isinstance(estimator, fp.BayesianLinearRegression) and estimator.prior is None
+    return {"check_sample_weight_equivalence_on_dense_data": reason} if learns else {}
+
+
 @pytest.mark.filterwarnings("ignore::fastprob.FitWarning")
-@parametrize_with_checks([fp.LinearRegression(), fp.Ridge(), fp.LogisticRegression(), fp.LogisticRegression(np.inf)])
+@parametrize_with_checks(
+    [
+        fp.LinearRegression(),
+        fp.Ridge(),
+        fp.LogisticRegression(),
+        fp.LogisticRegression(np.inf),
+        fp.BayesianLinearRegression(),
+        fp.BayesianLinearRegression(fp.priors.Gaussian()),
+    ],
+    expected_failed_checks=expected_failures,
+)
 def test_estimator_checks(estimator, check):
     check(estimator)
 

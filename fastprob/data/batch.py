@@ -6,10 +6,11 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from .containers import Table, as_frame, check_alignment, columns_of
+from .containers import Array, Table, as_frame, check_alignment, columns_of
 from .grouping import Grouping
 from .keys import key_columns
 from .numeric import Numeric, from_columns, numeric
+from .times import read_times
 
 Missing: TypeAlias = Literal["raise", "drop"]
 MOST_ROWS = 2**32 - 1
@@ -19,10 +20,11 @@ MOST_ROWS = 2**32 - 1
 class Schema:
     """What later calls must agree with."""
 
-    features: int
+    features: int  # 0 if the model checks that itself
     names: tuple[Hashable, ...] | None
     roles: dict[str, str | list[str]]  # arguments that were given as column names
     grouped: bool
+    key_names: tuple[Hashable, ...] = ()  # of several key columns
     outputs: tuple[Hashable, ...] = ()  # the columns of a 2-D y: their names, or positions
 
     @property
@@ -79,8 +81,6 @@ def _split_table(
             roles[argument] = earlier[argument]
         elif (names := _named(value, table, argument)) is not None:
             roles[argument] = names
-        else:
-            check_alignment(table.to_native(), value, argument)
     for argument, names in roles.items():
         given[argument] = columns[names] if isinstance(names, str) else table[names]
     taken = {name for names in (*roles.values(), *earlier.values()) for name in _as_list(names)}
@@ -93,10 +93,21 @@ def _split_table(
     return from_columns([columns[name] for name in features], "X", len(table)), roles
 
 
+def _match_keys(by: Any, known: tuple[Hashable, ...]) -> tuple[Any, tuple[Hashable, ...]]:
+    """Several named key columns, in the order that the model knows them; and their names."""
+    frame: Any = as_frame(by, "by")
+    names = tuple(frame.columns) if frame is not None and len(frame.shape) == 2 and frame.shape[1] > 1 else ()
+    if not (known and names) or names == known:
+        return by, names
+    if set(names) != set(known):
+        raise ValueError(f"by has {_listing(names)}, but the model's keys are {_listing(known)}.")
+    return frame[:, [names.index(name) for name in known]], known
+
+
 class Batch:
     """One call's rows. `given` maps the other arguments' names to their values; `y` is left for the model to read."""
 
-    __slots__ = ("X", "drop", "grouping", "keys", "rows", "schema", "weights", "y")
+    __slots__ = ("X", "drop", "grouping", "keys", "rows", "schema", "time", "weights", "y")
 
     def __init__(
         self, model: Any, X: Any, given: dict[str, Any], schema: Schema | None, learning: bool, flat: bool = False
@@ -105,17 +116,15 @@ class Batch:
             raise ValueError(f'missing must be "raise" or "drop", not {model.missing!r}.')
         self.drop: bool = model.missing == "drop"
         table: Any = None if type(X) is np.ndarray else as_frame(X, "X")
+        if table is not None or given.get("by") is not None or given.get("sample_weight") is not None:
+            check_alignment({"X": X, **given})
         if table is not None and len(table.shape) == 2:
             self.X, roles = _split_table(table, given, schema, learning)
         else:
             self.X, roles = numeric(X, "X"), {}
             for argument, value in given.items():
-                if value is None:
-                    continue
                 if isinstance(value, str):
                     raise ValueError(f"{argument}={value!r} names a column, but X is not a table.")
-                if table is not None:
-                    check_alignment(X, value, argument)
         shape = self.X.shape
         if len(shape) != 2 and not (flat and len(shape) == 1):
             raise ValueError(
@@ -123,7 +132,7 @@ class Batch:
                 "X.reshape(-1, 1) if it is one feature, or X.reshape(1, -1) if it is one row."
             )
         self.rows, features = shape[0], shape[1] if len(shape) == 2 else 1
-        if schema and features != schema.features:
+        if schema and schema.features and features != schema.features:
             name = type(model).__name__
             raise ValueError(f"X has {features} features, but {name} is expecting {schema.features} features as input.")
         if not features:
@@ -137,11 +146,12 @@ class Batch:
                 if schema.grouped
                 else "by was given, but this model was fitted without keys."
             )
-        self.y = given.get("y")
+        self.y, self.time = given.get("y"), given.get("time")
         self.weights = None if weights is None else self._read_weights(weights)
+        by, key_names = (None, ()) if by is None else _match_keys(by, schema.key_names if schema else ())
         self.grouping = None if by is None else self._read_keys(by)
         self.keys = self.grouping.keys if self.grouping else None
-        self.schema = schema or Schema(features, self.X.names, roles, by is not None)
+        self.schema = schema or Schema(features, self.X.names, roles, by is not None, key_names)
 
     def read_outputs(self, first: bool) -> Numeric:
         """A numeric `y`. The `first` batch sets its columns, and later ones must match."""
@@ -160,17 +170,48 @@ class Batch:
             return replace(y, blocks=[y.blocks[y.names.index(name)] for name in known], names=known)
         return y
 
+    def spans(self) -> tuple[Array, Array, Array]:
+        """As `Grouping.spans`; with no keys, all the rows are one group."""
+        return (
+            self.grouping.spans if self.grouping else (np.zeros(1, int), np.array([self.rows]), np.empty(0, np.uint32))
+        )
+
+    def present(self, *others: Numeric) -> Array:
+        """Which rows have weight and a key, and are not dropped for a NaN in X or in the `others`."""
+        present = np.ones(self.rows, bool) if self.weights is None else self.weights.to_numpy() != 0
+        for values in filter(None, (self.X, self.weights, *others) if self.drop else ()):
+            for chunks in values.blocks:
+                row = 0
+                for slab in (chunk[at : at + 4096] for chunk in chunks for at in range(0, len(chunk), 4096)):
+                    present[row : row + len(slab)] &= ~np.isnan(slab).reshape(len(slab), -1).any(axis=1)
+                    row += len(slab)
+        if self.grouping and self.grouping.null_row is not None:
+            present &= self.grouping.expand(0) == 0
+        return present
+
+    def read_times(self, dated: bool, span: str) -> Array:
+        times = read_times(self.time, dated, span, self.drop)
+        if times.ndim == 0:
+            return np.full(self.rows, times)
+        self.check_length("time", len(times))
+        return times
+
+    def per_row(self, value: Any, argument: str) -> Numeric:
+        """One number for each row, or one for them all."""
+        values = numeric(value, argument)
+        if values.shape == ():
+            values = numeric(np.broadcast_to(values.blocks[0][0], self.rows), argument)
+        if len(values.shape) != 1:
+            raise ValueError(f"{argument} must be 1-D, but has shape {values.shape}.")
+        self.check_length(argument, values.shape[0])
+        return values
+
     def check_length(self, argument: str, length: int) -> None:
         if length != self.rows:
             raise ValueError(f"{argument} has {length:,} rows, but X has {self.rows:,}.")
 
     def _read_weights(self, value: Any) -> Numeric:
-        weights = numeric(value, "sample_weight")
-        if weights.shape == ():
-            weights = numeric(np.broadcast_to(weights.blocks[0][0], self.rows), "sample_weight")
-        if len(weights.shape) != 1:
-            raise ValueError(f"sample_weight must be 1-D, but has shape {weights.shape}.")
-        self.check_length("sample_weight", weights.shape[0])
+        weights = self.per_row(value, "sample_weight")
         if self.rows and not any(chunk[:64].any() or chunk.any() for chunk in weights.blocks[0]):
             raise ValueError("sample_weight is zero for every row; at least one weight must be positive.")
         return weights

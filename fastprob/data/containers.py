@@ -1,6 +1,7 @@
 """Recognising dataframes and their columns, whichever library they come from."""
 
 import sys
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -22,7 +23,7 @@ def _wrap(value: Any, argument: str) -> Any:
     if (arrow := sys.modules.get("pyarrow")) and isinstance(value, arrow.Array | arrow.RecordBatch):
         value = arrow.chunked_array([value]) if isinstance(value, arrow.Array) else arrow.table(value)
     if (pandas := sys.modules.get("pandas")) and isinstance(value, pandas.Index | pandas.api.extensions.ExtensionArray):
-        value = pandas.Series(value)
+        value = value.to_frame(index=False) if isinstance(value, pandas.MultiIndex) else pandas.Series(value)
     try:
         wrapped = nw.from_native(value, allow_series=True, pass_through=True)
     except nw.exceptions.DuplicateError as error:
@@ -57,6 +58,27 @@ def chunks_of(column: Series) -> list[Series]:
     return [_wrap(chunk, column.name) for chunk in chunks if len(chunk)]
 
 
+def holds_objects(column: Any) -> bool:
+    """narwhals guesses the dtype of a pandas object column from its first rows, which is not to be relied on."""
+    return bool(column.implementation.is_pandas_like() and column.to_native().dtype == object)
+
+
+def as_key_series(column: Series, argument: str) -> Series:
+    """The column in a dtype that its library can hash and index."""
+    import narwhals as nw
+
+    if column.dtype.is_nested():
+        raise ValueError(f"{argument} holds {column.dtype.base_type().__name__} values; give each part its own column.")
+    if column.implementation.is_pyarrow() and "string_view" in str(column.to_native().type):
+        import pyarrow as pa
+
+        native = column.to_native()
+        if pa.types.is_dictionary(native.type):
+            native = native.cast(pa.dictionary(native.type.index_type, pa.large_string()))
+        return _wrap(native.cast(pa.large_string()), argument)  # type: ignore[no-any-return]
+    return column.cast(nw.Int64) if column.dtype == nw.Int128 else column
+
+
 def identify(column: Series) -> Array:
     """Integers that are equal where the column's values are, from its own library's hash table."""
     native = column.to_native()
@@ -68,16 +90,19 @@ def identify(column: Series) -> Array:
         return np.asarray(coded.cast(pl.Int64).fill_null(-1))
     if column.implementation.is_pyarrow():
         chunks = native.dictionary_encode().unify_dictionaries().chunks
-        return np.concatenate([chunk.indices.cast("int64").fill_null(-1) for chunk in chunks])
+        return np.concatenate([np.empty(0, int), *(chunk.indices.cast("int64").fill_null(-1) for chunk in chunks)])
     return np.asarray(native.factorize()[0])
 
 
-def check_alignment(X: Any, other: Any, argument: str) -> None:
+def check_alignment(arguments: dict[str, Any]) -> None:
     """Rows are paired by position, which is not what two different pandas indexes would mean."""
-    pandas = sys.modules.get("pandas")
-    labelled = pandas and all(isinstance(value, pandas.DataFrame | pandas.Series) for value in (X, other))
-    if labelled and len(X) == len(other) and not X.index.equals(other.index):
-        raise ValueError(
-            f"The index of {argument} does not line up with the index of X. "
-            f"Pass {argument}.loc[X.index] to pair rows by label, or {argument}.to_numpy() to pair them by position."
-        )
+    if pandas := sys.modules.get("pandas"):
+        labelled = [
+            (name, value) for name, value in arguments.items() if isinstance(value, pandas.DataFrame | pandas.Series)
+        ]
+        for (first, a), (name, b) in pairwise(labelled):
+            if len(a) == len(b) and not a.index.equals(b.index):
+                raise ValueError(
+                    f"The index of {name} does not line up with the index of {first}. "
+                    f"Pass {name}.loc[{first}.index] to match labels, or {name}.to_numpy() to match positions."
+                )

@@ -1,11 +1,14 @@
 """Sorting rows into groups by their keys, without moving the rows."""
 
+from collections.abc import Callable
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastprob_kernels.keys import find_runs, number_keys, place_rows
+from fastprob_kernels.keys import count_codes, find_runs, look_up, number_keys, place_rows, rehash
+from fastprob_kernels.sums import count_outcomes
 
 from ..parallel import get_num_threads, run_each
 from .containers import Array
@@ -20,7 +23,6 @@ class _Part(NamedTuple):
     start: int
     codes: Array
     firsts: Array
-    counts: Array
 
 
 def _split(rows: int, most: int) -> list[tuple[int, int]]:
@@ -29,23 +31,38 @@ def _split(rows: int, most: int) -> list[tuple[int, int]]:
 
 
 def _number(words: Array, start: int = 0) -> _Part:
-    codes, firsts, counts = np.empty(len(words), np.uint32), np.empty(len(words), int), np.empty(len(words), int)
-    found = number_keys(words, codes, firsts, counts)
-    return _Part(start, codes, firsts[:found] + start, counts[:found].copy())
+    codes, firsts = np.empty(len(words), np.uint32), np.empty(len(words), np.uint32)
+    # NumPy makes the tables, as it asks for huge pages. Sparse ones save mispredicted probes.
+    table, done, found = np.zeros((1024, 2), int), 0, 0
+    while True:
+        done, found = number_keys(
+            words, codes, firsts, table, done, found, len(table) // (4 if len(table) < 2**22 else 2)
+        )
+        if done == len(words):
+            break
+        table, full = np.zeros((len(table) * (8 if len(table) < 2**19 else 2), 2), int), table
+        rehash(full, table)
+    return _Part(start, codes, firsts[:found].astype(int) + start)
+
+
+def _count(part: _Part) -> Array:
+    counts = np.zeros(len(part.firsts), np.uint32)
+    count_codes(part.codes, counts)
+    return counts
 
 
 def _run_heads(words: Array) -> Array | None:
     """The first row of each key, or None unless each key's rows are all together."""
 
     def scan(ends: tuple[int, int]) -> tuple[Array | None, int]:
-        heads = np.empty(ends[1] - ends[0], int)
+        heads = np.empty(ends[1] - ends[0], np.uint32)
         found, falls = find_runs(words, *ends, heads)
         return heads[:found] if found >= 0 else None, falls
 
     parts, falls = zip(*run_each(scan, _split(len(words), 64)), strict=True)
     if any(part is None for part in parts):
         return None
-    heads: Array = np.concatenate(parts)
+    heads: Array = np.concatenate(parts, dtype=int)
     ascending = words.shape[1] == 1 and not any(falls)
     return heads if ascending or len(_number(words.take(heads, 0)).firsts) == len(heads) else None
 
@@ -70,6 +87,7 @@ class Grouping:
         self.keys, order = name_keys(columns, firsts if self.null_row is None else firsts[~null])
         self._sorted = order if self.null_row is None else np.flatnonzero(~null)[order]  # ids, in the order of `keys`
 
+    @cached_property
     def spans(self) -> tuple[Array, Array, Array]:
         """Group g is rows order[starts[g]:stops[g]], which ascend. An empty order means the rows as they are."""
         if not self._parts:
@@ -77,9 +95,9 @@ class Grouping:
             return self._firsts[self._sorted], stops[self._sorted], np.empty(0, np.uint32)
         sizes = np.zeros(len(self._firsts), int)
         before = []
-        for part, ids in zip(self._parts, self._ids, strict=True):
+        for counts, ids in zip(run_each(_count, self._parts), self._ids, strict=True):
             before.append(sizes[ids])
-            sizes[ids] += part.counts
+            sizes[ids] += counts
         kept = sizes[self._sorted]
         stops = np.cumsum(kept)
         starts = np.cumsum(sizes) - sizes  # for null keys, whose rows go last
@@ -96,19 +114,59 @@ class Grouping:
         run_each(place, range(len(self._parts)))
         return stops - kept, stops, order
 
+    def tally(self, outcomes: Array, kinds: int) -> Array | None:
+        """How often each key had each outcome. None if some outcome is not in range(kinds), or rows were sorted."""
+
+        def count(part: _Part) -> Array | None:
+            counts = np.zeros(len(part.firsts) * kinds, np.uint32)
+            for at in range(0, len(part.codes), 2**16):
+                codes = part.codes[at : at + 2**16]
+                if count_outcomes(
+                    codes, outcomes[part.start + at :][: len(codes)].astype(float, copy=False), kinds, counts
+                ):
+                    return None
+            return counts.reshape(-1, kinds)
+
+        totals = np.zeros((kinds, len(self._firsts)))
+        for number, counts in enumerate(run_each(count, self._parts)):
+            if counts is None:
+                return None
+            for kind in range(kinds):
+                totals[kind][self._ids[number]] += counts[:, kind]
+        return totals[:, self._sorted].T if self._parts else None
+
     def expand(self, per_key: Array | int) -> Array:
         """Each row's entry of the integers `per_key`, or -1 for a null key."""
+        return self.expander(per_key)(0, self._rows)
+
+    def expander(self, per_key: Array | int) -> Callable[[int, int], Array]:
+        """As `expand`, for rows from a start to a stop."""
         per_id = np.full(len(self._firsts), -1)
         per_id[self._sorted] = per_key
-        if not self._parts:
-            return np.repeat(per_id, np.diff(self._firsts, append=self._rows))
-        return np.concatenate([per_id[ids][part.codes] for part, ids in zip(self._parts, self._ids, strict=True)])
+        maps = [per_id[ids] for ids in self._ids] if self._parts else []
+
+        def of_runs(start: int, stop: int) -> Array:
+            first, last = np.searchsorted(self._firsts, (start + 1, stop))
+            return np.repeat(per_id[first - 1 : last], np.diff(self._firsts[first:last], prepend=start, append=stop))
+
+        def of_codes(start: int, stop: int) -> Array:
+            result = np.empty(stop - start, int)
+            for part, values in zip(self._parts, maps, strict=True):
+                codes = part.codes[max(start - part.start, 0) : max(stop - part.start, 0)]
+                look_up(codes, values, result[max(part.start - start, 0) :])
+            return result
+
+        return of_codes if self._parts or not self._rows else of_runs
 
 
-def selected_keys(keys: Any) -> tuple[Array, Any]:
-    """A query's distinct keys, sorted, and the index that puts them as asked. A lone key gives a scalar index."""
-    lone = isinstance(keys, tuple | str | bytes) or not hasattr(keys, "__len__")
-    grouping = Grouping(key_columns([keys] if lone else keys, "keys"))
+def is_lone(keys: Any) -> bool:
+    """Is this one key, not a collection of them? A tuple is a key of several columns."""
+    return isinstance(keys, tuple | str | bytes) or not hasattr(keys, "__len__")
+
+
+def selected_keys(keys: Any, argument: str = "keys") -> tuple[Array, Array]:
+    """The distinct keys, sorted, and the index that puts them as they were given."""
+    grouping = Grouping(key_columns(keys, argument))
     if grouping.null_row is not None:
-        raise ValueError(f"keys has a NaN or null at position {grouping.null_row}.")
-    return grouping.keys, 0 if lone else grouping.expand(np.arange(len(grouping.keys)))
+        raise ValueError(f"{argument} has a NaN or null at position {grouping.null_row}.")
+    return grouping.keys, grouping.expand(np.arange(len(grouping.keys)))

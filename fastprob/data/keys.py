@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .containers import Array, Series, as_frame, columns_of, identify
+from .containers import Array, Series, as_frame, as_key_series, columns_of, holds_objects, identify
 
 
 def _objects(values: Any) -> Array:
@@ -24,6 +24,8 @@ def _settle(values: Array, argument: str) -> Array:
         return np.asarray(pd.Index(values.tolist()))
     if kind in ("date", "datetime", "datetime64"):
         return np.asarray(pd.to_datetime(values, utc=True).tz_localize(None))
+    if kind in ("timedelta", "timedelta64"):
+        return np.asarray(pd.to_timedelta(values))
     if kind.startswith("mixed") and len(types := {type(value).__name__ for value in values}) > 1:
         raise ValueError(f"{argument} mixes {' and '.join(sorted(types))} values; convert them to one type.")
     return values
@@ -56,23 +58,23 @@ class KeyColumn:
 
     def __init__(self, column: "Array | Series", argument: str) -> None:
         if not isinstance(column, np.ndarray):
+            column = as_key_series(column, argument)
             plain = column.dtype.is_integer() or column.dtype.is_float() or column.dtype.is_temporal()
-            column = column.to_numpy() if plain and not column.null_count() else column
-        self._column, self._argument = column, argument
+            exact = column.dtype.is_float() or (plain and not column.null_count())
+            column = column.to_numpy() if exact else column
+        self._column, self.argument = column, argument
         self.words = _words(column if isinstance(column, np.ndarray) else identify(column), argument)
 
     def is_null(self, rows: Array) -> Array:
         if not isinstance(self._column, np.ndarray):
-            picked = self._column[rows]
-            nulls: Array = picked.is_null().to_numpy()
-            return nulls | np.isnan(picked.to_numpy()) if picked.dtype.is_float() else nulls
+            return np.asarray(self._column[rows].is_null().to_numpy(), bool)
         if self._column.dtype.kind in "OT":
             return np.asarray(self.words[rows, 0] < 0)
         return np.isnan(self._column[rows]) if self._column.dtype.kind in "fmM" else np.zeros(len(rows), bool)
 
     def values(self, rows: Array) -> Array:
         picked = self._column[rows]
-        return _settle(picked if isinstance(picked, np.ndarray) else picked.to_numpy(), self._argument)
+        return _settle(picked if isinstance(picked, np.ndarray) else picked.to_numpy(), self.argument)
 
 
 def plain_values(value: Any) -> Array:
@@ -88,7 +90,18 @@ def plain_values(value: Any) -> Array:
 
 def key_columns(value: Any, argument: str) -> list[KeyColumn]:
     if (frame := as_frame(value, argument)) is not None:
-        return [KeyColumn(column, argument) for column in columns_of(frame)]
+        if len(frame.shape) == 2 or not holds_objects(frame):
+            return [KeyColumn(column, argument) for column in columns_of(frame)]
+        value = frame.to_numpy()
+    if (
+        isinstance(value, list)
+        and value
+        and (isinstance(value[0], np.ndarray) or as_frame(value[0], argument) is not None)
+    ):
+        columns = [column for part in value for column in key_columns(part, argument)]  # as in pandas' groupby
+        if len({len(column.words) for column in columns}) > 1:
+            raise ValueError(f"{argument} lists columns of different lengths.")
+        return columns
     array = plain_values(value)
     if array.dtype == object and array.ndim == 1 and len(array) and isinstance(array[0], tuple):
         if any(not isinstance(key, tuple) or len(key) != len(array[0]) for key in array):
@@ -101,7 +114,15 @@ def key_columns(value: Any, argument: str) -> list[KeyColumn]:
 
 def name_keys(columns: list[KeyColumn], rows: Array) -> tuple[Array, Array | slice]:
     """The keys of these rows, sorted, and the order that sorts them. Several columns give tuples."""
-    parts = [column.values(rows) for column in columns]
+    try:
+        return _sorted([column.values(rows) for column in columns])
+    except TypeError as error:
+        raise ValueError(
+            f"{columns[0].argument} holds values that cannot be sorted, as keys and labels must be: {error}"
+        ) from None
+
+
+def _sorted(parts: list[Array]) -> tuple[Array, Array | slice]:
     if len(parts) == 1:
         keys = parts[0]
         order = slice(None) if (keys[:-1] < keys[1:]).all() else np.argsort(keys)
@@ -132,6 +153,12 @@ def comparable(known: Array, keys: Array, argument: str = "by") -> tuple[Array, 
         kinds = known.dtype.kind + keys.dtype.kind
         if kinds == "UO":
             dtype = np.result_type(known, keys.astype(str))
+        elif kinds in ("MM", "mm") and not all(
+            (a.astype(dtype).astype(a.dtype) == a).all() for a in (known[[0, -1]], keys)
+        ):
+            dtype = known.dtype if dtype == keys.dtype else keys.dtype  # the finer unit cannot reach the other's dates
+            if not all((a.astype(dtype).astype(a.dtype) == a).all() for a in (known, keys)):
+                raise ValueError(f"{argument} holds {keys.dtype} and the model {known.dtype}, and no unit fits both.")
         elif dtype.kind == "f" and kinds != "ff":  # float64 would confuse long integer ids
             with np.errstate(invalid="ignore"):
                 fits = keys.astype(known.dtype).tolist() == keys.tolist()

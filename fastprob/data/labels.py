@@ -33,21 +33,18 @@ def _code(y: Any, drop: bool) -> tuple[Array, Array]:
         raise ValueError(f'y has a NaN or null in row {grouping.null_row}. Pass missing="drop" to leave such rows out.')
     if grouping.keys.dtype.kind == "f" and np.isinf(grouping.keys).any():
         check_values(numeric(y, "y"), drop)
-    return grouping.keys, grouping.expand(np.arange(len(grouping.keys)))
+    code_of, codes = (
+        grouping.expander(np.arange(len(grouping.keys))),
+        np.empty(len(y), np.min_scalar_type(-len(grouping.keys) - 1)),
+    )
+    for at in range(0, len(y), 2**16):
+        codes[at : at + 2**16] = code_of(at, min(at + 2**16, len(y)))
+    return grouping.keys, codes
 
 
 def coded_labels(batch: Batch) -> tuple[Array, Array]:
     """The distinct labels, sorted, and each row's position among them; -1 is null."""
     return _code(_one_column(batch), batch.drop)
-
-
-def _present(batch: Batch) -> Array:
-    """Which rows have weight, and no missing feature or key."""
-    present = np.ones(batch.rows, bool) if batch.weights is None else batch.weights.to_numpy() != 0
-    for values in filter(None, (batch.X, batch.weights) if batch.drop else ()):
-        for chunks in values.blocks:
-            present &= np.concatenate([~np.isnan(chunk).reshape(len(chunk), -1).any(axis=1) for chunk in chunks])
-    return present if batch.grouping is None else present & (batch.grouping.expand(0) == 0)
 
 
 def two_classes(batch: Batch) -> tuple[Array, Numeric]:
@@ -69,7 +66,7 @@ def two_classes(batch: Batch) -> tuple[Array, Numeric]:
     labels, codes = _code(y, batch.drop)
     used = np.arange(len(labels))
     if len(labels) > 2:  # rows that are left out cannot bring a class
-        used = np.unique(codes[_present(batch) & (codes >= 0)])
+        used = np.unique(codes[batch.present() & (codes >= 0)])
     if len(used) > 2:
         continuous = labels.dtype.kind == "f" and (labels % 1).any()
         problem = "Unknown label type: continuous. " if continuous else "Only binary classification is supported. "
@@ -77,13 +74,14 @@ def two_classes(batch: Batch) -> tuple[Array, Numeric]:
         raise ValueError(f"{problem}y must hold two classes, but has {len(used):,}: {examples}.")
     if len(used) < 2:
         raise _one_class(labels[used])
-    return labels[used], numeric(np.where(codes < 0, np.float32("nan"), codes == used[1]), "y")
+    second = codes == used[1]
+    return labels[used], numeric(np.where(codes < 0, np.float32("nan"), second) if codes.min() < 0 else second, "y")
 
 
 def require_both_classes(batch: Batch, classes: Array, y: Numeric) -> None:
     """Weights and dropped rows may leave one class of the two."""
     if batch.weights is not None or batch.drop:
-        left = y.to_numpy()[_present(batch)]
+        left = y.to_numpy()[batch.present()]
         if len(found := classes[[(left == 0).any(), (left == 1).any()]]) == 1:
             raise _one_class(found)
 

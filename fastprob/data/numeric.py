@@ -9,7 +9,7 @@ import numpy as np
 
 from fastprob_kernels.source import CODES
 
-from .containers import Array, Series, as_frame, chunks_of, columns_of
+from .containers import Array, Series, as_frame, chunks_of, columns_of, holds_objects
 
 
 @dataclass(slots=True)
@@ -23,6 +23,12 @@ class Numeric:
         if self.names is not None:
             return f"column {self.names[column]!r}, row {row}"
         return f"column {column}, row {row}" if len(self.shape) == 2 else f"row {row}"
+
+    def take(self, rows: Array) -> Array:
+        """A copy of these rows, as a matrix."""
+        return np.column_stack(
+            [(chunks[0] if len(chunks) == 1 else np.concatenate(chunks))[rows] for chunks in self.blocks]
+        )
 
     def to_numpy(self) -> Array:
         """A copy, as one array."""
@@ -76,7 +82,7 @@ def _chunks(column: Series, label: str) -> list[Array]:
             (chunk, chunk.to_numpy()) for chunk in chunks_of(column.cast(nw.Float64) if dtype == nw.Int128 else column)
         ]
         return [array if array.dtype in CODES else chunk.cast(nw.Float64).to_numpy() for chunk, array in arrays]
-    if dtype in (nw.Object, nw.Unknown) or column.null_count() == len(column):
+    if holds_objects(column) or dtype in (nw.Object, nw.Unknown) or column.null_count() == len(column):
         return [_readable(column.to_numpy(), label)]
     kind = "text" if dtype == nw.String else f"{dtype.base_type().__name__} values"
     raise ValueError(f"{label} holds {kind}; convert it to numbers, leave it out, or name it in by= to fit per key.")

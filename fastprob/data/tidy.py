@@ -37,9 +37,9 @@ def table(schema: Schema, keys: Array | None, terms: list[str] | None, columns: 
         picks = np.arange(shape[axis]).reshape([-1 if each == axis else 1 for each in range(3)])
         return pd.Series(values).array.take(np.broadcast_to(picks, shape).ravel())
 
-    data: dict[str, Any] = {}
+    data: dict[Any, Any] = {}
     if keys is not None and len(keys) and isinstance(keys[0], tuple):
-        names = schema.roles.get("by") or [f"key_{part}" for part in range(len(keys[0]))]
+        names = schema.key_names or [f"key_{part}" for part in range(len(keys[0]))]
         for name, part in zip(names, zip(*keys, strict=True), strict=True):
             data[f"key_{name}" if name in (*columns, "output", "term") else name] = labels(list(part), 0)
     elif keys is not None:

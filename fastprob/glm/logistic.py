@@ -1,6 +1,7 @@
 """Two-class logistic regression."""
 
 import math
+from dataclasses import asdict
 from typing import Any, Self
 
 import numpy as np
@@ -8,17 +9,19 @@ from scipy.special import log_expit
 from sklearn.base import ClassifierMixin
 
 from fastprob_kernels.prediction import class_probabilities
+from fastprob_kernels.statistic import record_size
 from fastprob_kernels.status import ITERATIONS, OK, STATUS
 
 from ..data.batch import Missing, Schema
 from ..data.containers import Array
 from ..data.keys import find
 from ..data.labels import coded_labels, require_both_classes, two_classes
-from ..estimator import LinearModel, Unseen, check_number
+from ..estimator import LinearModel, Unseen, check_number, read_only
 from ..fit import Fit, invert_records
 from ..parallel import share
 from ..passes import Rows
 from ..status import warn_of
+from ..storage import require
 from .newton import Answers, Problem, fit_logistic
 
 
@@ -27,13 +30,13 @@ class LogisticFit(Fit):
 
     def __init__(self, keys: Array | None, answers: Answers, problem: Problem) -> None:
         super().__init__(keys, answers.curvatures, answers.solutions, answers.outcomes, problem.alpha, problem.centred)
-        self._identified, self._log_likelihoods = answers.identified, answers.log_likelihoods
+        self.answers, self.problem = answers, problem
 
     def _invert(self, correlations: bool) -> tuple[Array, Array]:
         errors, matrices, _ = invert_records(
             self.records, self.features, self.features, 0.0, self.centred, correlations
         )
-        return errors * self._identified if len(self._identified) else errors, matrices
+        return errors * self.answers.identified if len(self.answers.identified) else errors, matrices
 
     @property
     def noise(self) -> Array:
@@ -41,7 +44,7 @@ class LogisticFit(Fit):
 
     @property
     def log_likelihood(self) -> Array:
-        return self._log_likelihoods
+        return self.answers.log_likelihoods
 
     @property
     def parameters(self) -> Array:
@@ -97,7 +100,7 @@ class LogisticRegression(ClassifierMixin, LinearModel):  # type: ignore[misc]
             "max_iter", self.max_iter, lambda n: 1 <= n < 2**53 and n % 1 == 0, "a positive integer"
         )
         problem = Problem(alpha, bool(self.fit_intercept), int(max_iter))
-        batch = self._training_batch(X, y, sample_weight, by, None)
+        batch = self._training_batch(X, {"y": y, "sample_weight": sample_weight, "by": by}, None)
         classes, y = two_classes(batch)
         answers = fit_logistic(Rows(batch, y), problem)
         statuses = answers.outcomes[:, STATUS]
@@ -141,6 +144,26 @@ class LogisticRegression(ClassifierMixin, LinearModel):  # type: ignore[misc]
             return math.nan
         return float(np.average(find(self.classes_, labels, "y")[codes] == (log_odds[:, 0] > 0), weights=weights))
 
+    def _export(self) -> dict[str, Any] | None:
+        if not self.__sklearn_is_fitted__():
+            return None
+        schema, fit, classes = self._fitted
+        return {
+            "schema": asdict(schema),
+            "keys": fit.keys,
+            "classes": classes,
+            "problem": fit.problem._asdict(),
+            "answers": fit.answers._asdict(),
+        }
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        schema, answers = Schema(**state["schema"]), Answers(**state["answers"])
+        count, features = len(state["keys"]) if schema.grouped else 1, schema.features
+        require(answers.solutions, float, (count, 1, features + 2))
+        require(answers.outcomes, int, (count, 3))
+        require(answers.curvatures, float, (count, record_size(features)))
+        self._state = schema, LogisticFit(state["keys"], answers, Problem(**state["problem"])), state["classes"]
+
     @property
     def classes_(self) -> Array:
         """The two labels, sorted. They are shared by all the groups."""
@@ -166,4 +189,4 @@ class LogisticRegression(ClassifierMixin, LinearModel):  # type: ignore[misc]
         return self._fitted[1]
 
     def _by_output(self, values: Array) -> Array:
-        return values[:, 0]  # as in scikit-learn, one model keeps its leading axis
+        return read_only(values[:, 0])  # as in scikit-learn, one model keeps its leading axis

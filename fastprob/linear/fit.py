@@ -11,6 +11,7 @@ from fastprob_kernels.status import STATUS
 
 from ..data.containers import Array
 from ..fit import Fit, invert_records
+from ..forgetting import refuse_if_forgetful
 from ..parallel import share
 from ..passes import Rows, in_pieces, reduce_to_factors, reduce_to_moments, refactor_by_qr, solve_cost
 
@@ -67,13 +68,18 @@ def refine(fit: "LeastSquaresFit", rows: Rows, models: Array) -> None:
         fit.solutions[models], models = solutions, models[moving]
 
 
+def _least_correlation_eigenvalue(products: Array) -> Array:
+    spreads = np.sqrt(np.diagonal(products, axis1=1, axis2=2))
+    return np.asarray(np.linalg.eigvalsh(np.nan_to_num(products / spreads[:, :, None] / spreads[:, None, :]))[:, 0])
+
+
 class LeastSquaresFit(Fit):
     def _invert(self, correlations: bool) -> tuple[Array, Array]:
         width = self.features + self.solutions.shape[1]
         return invert_records(self.records, width, self.features, self.alpha, self.centred, correlations)[:2]
 
     @cached_property
-    def _residuals(self) -> tuple[Array, Array]:
+    def residuals(self) -> tuple[Array, Array]:
         """Each output's spread, and the residuals' mean products in those units."""
         count, outputs, _ = self.solutions.shape
         spreads, products = np.empty((count, outputs)), np.empty((count, outputs, outputs))
@@ -83,7 +89,7 @@ class LeastSquaresFit(Fit):
 
     @property
     def _unexplained(self) -> Array:
-        return np.diagonal(self._residuals[1], axis1=1, axis2=2)
+        return np.diagonal(self.residuals[1], axis1=1, axis2=2)
 
     @property
     def test_freedom(self) -> Array:
@@ -96,26 +102,28 @@ class LeastSquaresFit(Fit):
 
     @property
     def noise(self) -> Array:
-        return np.asarray(self._residuals[0] * np.sqrt(self._unexplained * self._per_freedom()[:, None]))
+        return np.asarray(self.residuals[0] * np.sqrt(self._unexplained * self._per_freedom()[:, None]))
 
     @property
     def noise_covariance(self) -> Array:
-        spreads, products = self._residuals
+        spreads, products = self.residuals
         return np.asarray(products * self._per_freedom()[:, None, None] * spreads[:, :, None] * spreads[:, None, :])
 
     @cached_property
     def log_likelihood(self) -> Array:
         """Of all the outputs together, at the maximum-likelihood noise covariance."""
-        (spreads, products), count = self._residuals, self.n_obs
+        refuse_if_forgetful(self.forgetful, "The likelihood, and so AIC and BIC,")
+        (spreads, products), count = self.residuals, self.n_obs
         outputs = spreads.shape[1]
         with np.errstate(divide="ignore", invalid="ignore"):
             log_det = np.log(products[:, 0, 0]) if outputs == 1 else np.linalg.slogdet(products)[1]
+            independent = outputs == 1 or _least_correlation_eigenvalue(products) > 1e-13
             log_det += 2 * np.log(spreads).sum(axis=1) + outputs * np.log(self.records[:, WEIGHT] / count)
             result = 0.5 * (
                 outputs * self.records[:, LOG_WEIGHT] - count * (outputs * np.log(2 * np.pi * np.e) + log_det)
             )
-        # With too few rows left over the likelihood has no maximum, and what was computed is rounding error.
-        return np.where(self.test_freedom > outputs - 1 + 1e-9, result, np.nan)
+        # With too few rows left over, or collinear outputs, there is no maximum: what was computed is rounding error.
+        return np.where((self.test_freedom > outputs - 1 + 1e-9) & independent, result, np.nan)
 
     @property
     def parameters(self) -> Array:
@@ -123,5 +131,5 @@ class LeastSquaresFit(Fit):
         return np.asarray(outputs * self.effective_terms + outputs * (outputs + 1) / 2)
 
     def details(self) -> dict[str, Array]:
-        r_squared = np.where(self._residuals[0] > 0, 1 - self._unexplained, np.nan)
+        r_squared = np.where(self.residuals[0] > 0, 1 - self._unexplained, np.nan)
         return {"df_residual": self.test_freedom, "residual_std": self.noise, "r_squared": r_squared}

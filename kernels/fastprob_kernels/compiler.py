@@ -22,6 +22,7 @@ Ints1: TypeAlias = Annotated[NDArray[np.int64], types.int64[::1]]
 Ints2: TypeAlias = Annotated[NDArray[np.int64], types.int64[:, ::1]]
 Flags1: TypeAlias = Annotated[NDArray[np.bool_], types.boolean[::1]]
 Indices: TypeAlias = Annotated[NDArray[np.uint32], types.uint32[::1]]
+Event: TypeAlias = Annotated[NDArray[np.float64], types.Array(types.float64, 1, "A", readonly=True)]
 GivenFloats2: TypeAlias = Annotated[NDArray[np.float64], types.Array(types.float64, 2, "C", readonly=True)]
 GivenFloats3: TypeAlias = Annotated[NDArray[np.float64], types.Array(types.float64, 3, "C", readonly=True)]
 GivenInts2: TypeAlias = Annotated[NDArray[np.int64], types.Array(types.int64, 2, "C", readonly=True)]
@@ -37,7 +38,7 @@ def _source_hash() -> str:
     return hashlib.sha256(b"".join(sources)).hexdigest()[:16]
 
 
-def compile_kernel(function: Any, variant: str = "", generic: Any = None) -> Any:
+def compile_kernel(function: Any, variant: str = "", generic: Any = None, nogil: bool = True) -> Any:
     """Compile, or load from disk. A parameter annotated Any gets the type `generic`; `variant` names that version."""
     hints = [hint for name, hint in function.__annotations__.items() if name != "return"]
     signature = tuple(generic if hint is Any else _SCALARS.get(hint) or hint.__metadata__[0] for hint in hints)
@@ -45,7 +46,7 @@ def compile_kernel(function: Any, variant: str = "", generic: Any = None) -> Any
     # Each signature gets its own name, as processes that write to one name at once can mix up its entries.
     named = FunctionType(function.__code__, function.__globals__)
     named.__qualname__ = f"{function.__name__}{variant}_{_source_hash()}"
-    options = {"nogil": True, "no_cfunc_wrapper": True, **_OPTIONS}
+    options = {"nogil": nogil, "no_cfunc_wrapper": True, **_OPTIONS}
     try:
         dispatcher = njit(cache=True, **options)(named)
     except RuntimeError:  # nowhere to write a cache
@@ -67,6 +68,15 @@ def kernel(function: Function) -> Function:
         return compiled(*args)
 
     return cast(Function, call)
+
+
+def event_kernel(function: Function) -> Callable[[], Function]:
+    """An entry point so brief that dispatch, or releasing the GIL, would show. Call the result once to get it.
+
+    It checks no types, so its arrays must have exactly the declared dtype and number of axes. It runs no Python code,
+    so no other thread can run during a call.
+    """
+    return functools.cache(lambda: next(iter(compile_kernel(function, nogil=False).overloads.values())).entry_point)
 
 
 def helper(function: Function) -> Function:

@@ -7,17 +7,18 @@ Such rows change no fitted value, and select the solution of least norm.
 from typing import NamedTuple
 
 from .compiler import GivenFloats2, allocator, helper, inline
-from .simd import Vector, largest, load, splat, sqrt, store, where
+from .simd import Vector, absolute, largest, load, maximum, splat, sqrt, store, where
 from .statistic import MEAN, WEIGHT, unpack
 from .systems import System, clear, clear_row, copy_row, entry, gather, new_system, row_dot, set_entry, stretch
 from .triangular import absorb, column_norms, growth, solve, solve_transposed
 
 RANK_TOLERANCE = 1e-12
+ROUNDING = 2.0**-52  # of a value, relative to its size
 _SUSPECT_GROWTH = 1e7  # leaves room for `growth` to underestimate
 _FLOOR = 2.0**-60  # keeps a singular factor's inverse finite, and is lost in rounding beside anything else
 
 # Rows of `work`. NORMS are the columns' scales; CENTRE is their mean; UNITS is zero for a constant, or else one.
-NORMS, CENTRE, UNITS, LEFT, RIGHT, WORK_ROWS = range(6)
+NORMS, CENTRE, UNITS, GRAINS, LEFT, RIGHT, WORK_ROWS = range(7)
 
 
 class Design(NamedTuple):
@@ -30,7 +31,7 @@ class Design(NamedTuple):
 @allocator
 def new_design(layout: System, width: int) -> Design:
     factor, panel = new_system(layout, width, width), new_system(layout, width, width + 1)
-    return Design(factor, panel, new_system(layout, width, width), new_system(layout, WORK_ROWS, width))
+    return Design(factor, panel, new_system(layout, 2 * width, width), new_system(layout, WORK_ROWS, width))
 
 
 @inline
@@ -51,16 +52,16 @@ def _normalise(work: System, row: int, width: int) -> Vector:
 
 
 @inline
-def _hold_null_directions(design: Design, width: int, features: int, suspect: Vector) -> tuple[Vector, int]:
-    """Inverse iteration for the weakest direction, until none is null. Returns the count by lane, and the largest."""
+def _hold_null_directions(design: Design, width: int, features: int, suspect: Vector, held: int) -> tuple[Vector, int]:
+    """Inverse iteration for the weakest direction, until none is null. Returns the count by lane, and `held`."""
     factor, panel, nulls, work = design
     _add_diagonal(design, width, features, suspect * _FLOOR, False)
-    lost, held = splat(0.0), 0
-    while held < features:
+    lost = splat(0.0)
+    for _ in range(features):
         clear_row(work, RIGHT, width)
         for j in range(features):  # any start will do, but it must differ from the last
             set_entry(work, RIGHT, j, ((j + 1) * (j + held + 2) * 0.6180339887498949) % 1.0 - 0.45)
-        for _ in range(3):
+        for _ in range(2):
             solve_transposed(factor, features, work, RIGHT, LEFT)
             _normalise(work, LEFT, features)
             solve(factor, features, work, LEFT)
@@ -77,6 +78,18 @@ def _hold_null_directions(design: Design, width: int, features: int, suspect: Ve
         absorb(factor, panel, width, 1, False)
         lost, held = lost + suspect, held + 1
     return lost, held
+
+
+@inline
+def _scale_down(design: Design, features: int, held: int, chosen: Vector) -> None:
+    factor, _, nulls, work = design
+    for j in range(features):
+        grain = where(chosen > 0.0, maximum(entry(work, GRAINS, j), 1.0), 1.0)
+        set_entry(work, NORMS, j, entry(work, NORMS, j) * grain)
+        for i in range(j + 1):
+            set_entry(factor, i, j, entry(factor, i, j) / grain)
+        for k in range(held):
+            set_entry(nulls, k, j, entry(nulls, k, j) / grain)
 
 
 @helper
@@ -118,9 +131,23 @@ def prepare(
         set_entry(factor, j, j, entry(factor, j, j) + constant)
         constants += constant
     condition = growth(factor, width, work, UNITS, LEFT)
-    if largest(condition) > _SUSPECT_GROWTH:
-        suspect = where(growth(factor, features, work, UNITS, LEFT) > _SUSPECT_GROWTH, 1.0, 0.0)
+
+    # First come the directions that are null among the scaled columns. Then, for columns far from zero, those that
+    # are no more than the values' own rounding: the columns are scaled down until that is RANK_TOLERANCE.
+    lost, held = constants, 0
+    for stage in range(2):
+        coarsest = splat(0.0)
+        for j in range(features):
+            grain = absolute(entry(work, CENTRE, j)) * (stage * ROUNDING / RANK_TOLERANCE) / entry(work, NORMS, j)
+            set_entry(work, GRAINS, j, maximum(grain, 1.0) * entry(work, UNITS, j))
+            coarsest = maximum(entry(work, GRAINS, j), coarsest)
+        if largest(coarsest if stage else condition) <= (1.0 if stage else _SUSPECT_GROWTH):
+            continue
+        suspect = where(growth(factor, features, work, GRAINS, LEFT) > _SUSPECT_GROWTH, 1.0, 0.0)
+        if stage:
+            suspect = where(coarsest > 1.0, suspect, 0.0)
+            _scale_down(design, features, held, suspect)
         if largest(suspect) > 0.0:
-            lost, held = _hold_null_directions(design, width, features, suspect)
-            return constants + lost, held, condition
-    return constants, 0, condition
+            more, held = _hold_null_directions(design, width, features, suspect, held)
+            lost += more
+    return lost, held, condition

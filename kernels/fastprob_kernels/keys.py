@@ -6,7 +6,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from .compiler import GivenInts2, Indices, Ints1, Ints2, allocator, inline, kernel
+from .compiler import GivenInts2, Indices, Ints1, Ints2, inline, kernel
 from .simd import I64, Builder, Value, instruction, prefetch
 
 _AHEAD = 16
@@ -34,7 +34,7 @@ def _same(words: GivenInts2, a: int, b: int) -> bool:
 
 
 @kernel
-def find_runs(words: GivenInts2, start: int, stop: int, heads: Ints1) -> tuple[int, int]:
+def find_runs(words: GivenInts2, start: int, stop: int, heads: Indices) -> tuple[int, int]:
     """List the rows that differ from the one before, and count them. Gives up with -1 on keys in no order.
 
     Also returns how many times the key fell.
@@ -62,7 +62,7 @@ def find_runs(words: GivenInts2, start: int, stop: int, heads: Ints1) -> tuple[i
 
 
 @inline
-def _fingerprint(words: GivenInts2, row: int) -> np.uint64:
+def _fingerprint(words: GivenInts2, row: Any) -> np.uint64:
     """One to one for a key of one word. Its high bits are the well-mixed ones."""
     mixed = np.uint64(0)
     for k in range(words.shape[1]):
@@ -71,44 +71,70 @@ def _fingerprint(words: GivenInts2, row: int) -> np.uint64:
     return mixed
 
 
-@allocator
-def _rehash(table: Ints2, bits: int) -> Ints2:
-    larger = np.zeros((1 << bits, 2), np.int64)
+@kernel
+def rehash(table: Ints2, larger: Ints2) -> int:
+    shift = np.uint64(64) - trailing_zeros(len(larger))
     for old in range(len(table)):
         if table[old, 1]:
-            slot = np.int64(np.uint64(table[old, 0]) >> np.uint64(64 - bits))
+            slot = np.int64(np.uint64(table[old, 0]) >> shift)
             while larger[slot, 1]:
                 slot = (slot + 1) & (len(larger) - 1)
             larger[slot, 0], larger[slot, 1] = table[old, 0], table[old, 1]
-    return larger
+    return 0
+
+
+@inline
+def _fingerprint_block(words: GivenInts2, block: int, table: Ints2, shift: np.uint64, fingerprints: Ints2) -> None:
+    side = block >> 6 & 1
+    for k in range(min(64, len(words) - block)):
+        mixed = _fingerprint(words, np.uint64(block + k))
+        fingerprints[side, k] = mixed
+        prefetch(table.ctypes.data + 16 * (mixed >> shift))
 
 
 @kernel
-def number_keys(words: GivenInts2, codes: Indices, firsts: Ints1, counts: Ints1) -> int:
-    """Number keys as they first appear, noting each one's first row and count. Returns how many there are."""
-    bits, found = 8, 0
-    table = np.zeros((1 << bits, 2), np.int64)  # fingerprint, code + 1
-    for block in range(0, len(words), 64):
-        if 2 * (found + 64) > len(table):
-            bits += 2 if bits < 16 else 1
-            table = _rehash(table, bits)
-        shift = np.uint64(64 - bits)
-        for row in range(block, min(block + 64, len(words))):
-            prefetch(table.ctypes.data + 16 * (_fingerprint(words, min(row + _AHEAD, len(words) - 1)) >> shift))
-            mixed = _fingerprint(words, row)
-            slot, fingerprint = np.int64(mixed >> shift), np.int64(mixed)
+def number_keys(
+    words: GivenInts2, codes: Indices, firsts: Indices, table: Ints2, done: int, found: int, room: int
+) -> tuple[int, int]:
+    """Number keys as they first appear, noting each one's first row. Returns the rows done, and the keys found.
+
+    It stops early rather than put more than `room` keys in the table, whose slots are (fingerprint, code + 1).
+    """
+    single, fingerprints = words.shape[1] == 1, np.empty((2, 64), np.int64)
+    shift, wrap = np.uint64(64) - trailing_zeros(len(table)), np.uint64(len(table) - 1)
+    _fingerprint_block(words, done, table, shift, fingerprints)
+    for block in range(done, len(words), 64):
+        if found + 64 > room:
+            return block, found
+        _fingerprint_block(words, block + 64, table, shift, fingerprints)
+        for k in range(min(64, len(words) - block)):
+            fingerprint, row = fingerprints[block >> 6 & 1, k], np.uint64(block + k)
+            slot = np.uint64(fingerprint) >> shift
             while True:
                 code = table[slot, 1] - 1
                 if code < 0:
                     code, found = found, found + 1
-                    table[slot, 0], table[slot, 1], firsts[code], counts[code] = fingerprint, found, row, 0
+                    table[slot, 0], table[slot, 1], firsts[code] = fingerprint, found, row
                     break
-                if table[slot, 0] == fingerprint and (words.shape[1] == 1 or _same(words, row, firsts[code])):
+                if table[slot, 0] == fingerprint and (single or _same(words, block + k, int(np.intp(firsts[code])))):
                     break
-                slot = (slot + 1) & (len(table) - 1)
+                slot = (slot + np.uint64(1)) & wrap
             codes[row] = code
-            counts[code] += 1
-    return found
+    return len(words), found
+
+
+@kernel
+def look_up(codes: Indices, values: Ints1, result: Ints1) -> int:
+    for row in range(len(codes)):
+        result[row] = values[codes[row]]
+    return 0
+
+
+@kernel
+def count_codes(codes: Indices, counts: Indices) -> int:
+    for code in codes:
+        counts[code] += 1
+    return 0
 
 
 @kernel

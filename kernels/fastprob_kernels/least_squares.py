@@ -11,7 +11,7 @@ from .compiler import Flags1, Floats2, Floats3, GivenFloats2, GivenFloats3, Ints
 from .design import LEFT, NORMS, WORK_ROWS, new_design, prepare
 from .factors import SAFE_GROWTH, checked_cholesky, in_range
 from .host import LANES
-from .simd import splat, total, where
+from .simd import absolute, splat, total, where
 from .statistic import COUNT, MEAN, WEIGHT, pack, position, unpack
 from .status import EMPTY, ITERATIONS, OK, RANK, RANK_DEFICIENT, STATUS
 from .systems import System, copy_row, entry, gather, in_lane, models_in, new_system, scatter, set_entry, system_kernel
@@ -89,7 +89,10 @@ def factorise_and_solve(
         system = penalised if alpha else factor
         for j in range(width):
             set_entry(work, NORMS, j, 1.0)
-            held = where(entry(system, j, j) > 0.0, held, 0.0) if j < features else held
+            if j < features:  # a pivot near the values' own rounding needs a proper look at the rank
+                held = where(
+                    entry(system, j, j) > absolute(gather(layout, records, first, MEAN + j)) * 1e-13, held, 0.0
+                )
         _back_substitute(system, work, records, table, first, features, width, True)
         for lane in range(min(models_in(layout), len(records) - first)):
             status = PENDING_QR if not in_lane(safe, lane) else OK if in_lane(held, lane) else PENDING_SOLVE

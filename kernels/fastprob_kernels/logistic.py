@@ -149,7 +149,7 @@ def _fit_each(
                     read(Reader(source, order, rows, runs, frame, panel), at, count)
                 add_panel(fit, panel, count, source[0, WEIGHTED] != 0, runs, work, sums, totals)
             advance(fit, nulls, sums, totals, work)
-            stale = fit.progress.recentred
+            stale = fit.progress.recentred > 0
         log_likelihoods[span] = _finish(fit, solutions[span, 0], outcomes[span], curvatures[span])
 
 

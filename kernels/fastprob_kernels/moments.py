@@ -119,8 +119,8 @@ def _centre(frame: Floats2, gram: Floats2, width: int, weight: float, record: Fl
     return probe == 0.0, close
 
 
-@helper
-def _merge(a: Floats1, b: Floats1, width: int, gap: Floats1) -> None:
+@inline
+def merge_record(a: Floats1, b: Floats1, width: int, gap: Floats1) -> None:
     if b[WEIGHT] == 0.0:
         return
     if a[WEIGHT] == 0.0:
@@ -128,7 +128,7 @@ def _merge(a: Floats1, b: Floats1, width: int, gap: Floats1) -> None:
         return
     share_a, share_b = merge_means(a, b, width, gap)
     at = body(width)
-    diagonal = len(a) == at + width
+    diagonal = len(b) == at + width
     for i in range(width):
         for j in range(i, i + 1 if diagonal else width):
             a[at] = share_a * a[at] + share_b * b[at] + gap[i] * gap[j]
@@ -140,7 +140,7 @@ def merge_moments(targets: Ints1, others: GivenFloats2, records: Floats2, width:
     """Merge others[i] into records[targets[i]], in order."""
     gap = np.empty(width)
     for i in range(len(targets)):
-        _merge(records[targets[i]], others[i], width, gap)
+        merge_record(records[targets[i]], others[i], width, gap)
     return 0
 
 
@@ -195,5 +195,5 @@ def reduce_row_by_row(starts: Ints1, stops: Ints1, records: Floats2, source: Int
                     row[COUNT], row[WEIGHT], row[LOG_WEIGHT] = 1.0, panel[width, r], math.log(panel[width, r])
                     for j in range(width):
                         row[MEAN + j] = panel[j, r]
-                    _merge(records[span], row, width, gap)
+                    merge_record(records[span], row, width, gap)
     return 0

@@ -30,11 +30,11 @@ TOTALS = 6
 
 PROGRESS = np.dtype(
     [(name, float) for name in ("mass", "rate", "rows", "loss", "objective", "fall", "decrement", "drift", "condition")]
-    + [(name, np.int64) for name in ("goal", "request", "status", "rank", "passes", "limit", "pairs", "nulls", "basis")]
     + [
-        (name, bool)
-        for name in ("centred", "by_qr", "recentred", "may_separate", "trial", "thrifty", "borrowed", "cut")
-    ],
+        (name, np.int64)
+        for name in ("goal", "request", "status", "rank", "passes", "limit", "pairs", "nulls", "basis", "recentred")
+    ]
+    + [(name, bool) for name in ("centred", "by_qr", "may_separate", "trial", "thrifty", "borrowed", "cut")],
     align=True,
 )
 Progresses: TypeAlias = Annotated[NDArray[Any], from_dtype(PROGRESS)[::1]]

@@ -147,14 +147,14 @@ def _recentre(fit: Fit, sums: Floats2) -> bool:
     """Move the origin to the mean of the rows that still carry curvature, if it has strayed far from them."""
     progress, vectors, _, width = fit
     moved = False
-    for j in range(1, width if progress.centred and not progress.recentred else 0):
+    for j in range(1, width if progress.centred and progress.recentred < 3 else 0):
         if abs(sums[0, j]) > 0.99 * vectors[NORMS, j]:
             origin = vectors[ORIGIN, j] + sums[0, j] / sums[0, 0] / vectors[SCALE, j]
             shift = (origin - vectors[ORIGIN, j]) * vectors[SCALE, j]
             vectors[ORIGIN, j], moved, progress.pairs, progress.cut = origin, True, 0, True
             for row in (BASE, STEP, POINT):
                 vectors[row, 0] += shift * vectors[row, j]
-    progress.recentred = moved
+    progress.recentred += moved
     return moved
 
 
@@ -197,7 +197,12 @@ def _choose_step(fit: Fit, sums: Floats2, remember: bool) -> float:
 @inline
 def _separates(fit: Fit, totals: Floats1) -> bool:
     """Does the point classify every row, or did the step help some rows and harm none? Either proves it."""
-    return bool(totals[WRONG] < -1e-6 or (totals[GAIN] > 0.25 and totals[HARM] <= 1e-12 * totals[GAIN]))
+    if totals[WRONG] < -1e-6 or totals[GAIN] <= 0.25:
+        return bool(totals[WRONG] < -1e-6)
+    slack = 1e-12 * totals[GAIN]
+    for j in range(1, fit.width):  # rounding of values far from zero can break a tie by this much
+        slack += 4.0 * _EPSILON * abs(fit.vectors[ORIGIN, j] * fit.vectors[SCALE, j] * fit.vectors[STEP, j])
+    return bool(totals[HARM] <= min(slack, 1e-3 * totals[GAIN]))
 
 
 @inline
@@ -217,15 +222,21 @@ def _next_request(fit: Fit, move: float, decrement: float, settled: float) -> in
 
 
 @inline
+def _scale_step(fit: Fit, factor: float) -> None:
+    progress = fit.progress
+    copy_row(fit.vectors, STEP, factor, fit.vectors, STEP, fit.width)
+    progress.request, progress.drift, progress.cut, progress.fall = CURVATURE, np.inf, True, factor * progress.fall
+    try_step(fit)
+
+
+@inline
 def _shorten_step(fit: Fit, sums: Floats2, objective: float) -> None:
     """Cut to where the tangents at the step's two ends meet. That halves a mild overshoot, and tames a wild one."""
     progress, vectors, _, width = fit
     rise = -dot(sums, width, vectors, STEP, width)
     cut = (progress.objective - objective + rise) / (progress.fall + rise)
     cut = max(cut, 1e-6) if -1.0 < cut < 0.5 and progress.goal != FIRTH else 0.5
-    copy_row(vectors, STEP, cut, vectors, STEP, width)
-    progress.request, progress.drift, progress.cut, progress.fall = CURVATURE, np.inf, True, cut * progress.fall
-    try_step(fit)
+    _scale_step(fit, cut)
 
 
 @inline
@@ -252,9 +263,12 @@ def advance(fit: Fit, nulls: Floats3, sums: Floats2, totals: Floats1, work: Floa
         better = objective <= progress.objective + 1e-13 * totals[LOSS] or (move < 1e-3 and objective < np.inf)
         if progress.goal == FIRTH and not sound and progress.by_qr:
             better = False
-        if better and not sound and (_recentre(fit, sums) or not progress.by_qr):
-            progress.by_qr |= not progress.recentred
-            return None  # the same point again
+        if better and request == CURVATURE and not progress.condition < _SAFE_GROWTH:
+            if _recentre(fit, sums):
+                return None  # the same point again
+            if not progress.by_qr:
+                progress.by_qr = True
+                return None
         progress.passes += 1
         if not (better and sound):
             if progress.objective == np.inf or progress.passes >= progress.limit:
@@ -264,7 +278,7 @@ def advance(fit: Fit, nulls: Floats3, sums: Floats2, totals: Floats1, work: Floa
             objective,
             totals[LOSS],
             totals[ROWS],
-            False,
+            0,
         )
 
     if request != GRADIENT and sound:
@@ -288,6 +302,10 @@ def advance(fit: Fit, nulls: Floats3, sums: Floats2, totals: Floats1, work: Floa
         close = move * progress.drift <= settled
         if request == CURVATURE:
             progress.drift, progress.borrowed = 0.0, False
+        # Along a tail Newton gains about one unit of log odds a step, and may have dozens to go.
+        crawling = (
+            progress.passes > 5 and not progress.cut and totals[GAIN] > 0.9 and totals[HARM] < 1e-3 * totals[GAIN]
+        )
         decrement = _choose_step(fit, sums, request == GRADIENT and not progress.cut)
         if close and progress.drift <= settled:
             # The last step is too short to need a pass of its own. At the optimum the data's pull equals the prior's.
@@ -296,6 +314,8 @@ def advance(fit: Fit, nulls: Floats3, sums: Floats2, totals: Floats1, work: Floa
             progress.request = DONE
         elif progress.passes >= progress.limit:
             _give_up(fit)
+        elif crawling and 0.55 < decrement / progress.decrement < 0.66:
+            _scale_step(fit, 6.0)
         else:
             progress.request, progress.decrement = _next_request(fit, move, decrement, settled), decrement
     return None

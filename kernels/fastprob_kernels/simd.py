@@ -205,7 +205,7 @@ def _define_operator(symbol: Any, result: Any, emit: Callable[[Builder, Value, V
         return emit(builder, *(_convert(context, builder, value, given, vector) for value, given in operands))
 
     type_callable(symbol)(lambda context: typer)
-    for pair in ((_Register, _Register), (_Register, types.Number), (types.Number, _Register)):
+    for pair in ((_Register, types.Any), (types.Number, _Register)):
         lower_builtin(symbol, *pair)(lower)
 
 

@@ -8,7 +8,18 @@ import numpy as np
 from .compiler import helper, inline
 from .host import LANES
 from .simd import Vector, absolute, fma, largest, load, maximum, splat, sqrt, store, where
-from .systems import System, add_row, clear_row, column_numbers, entry, models_in, row_dot, set_entry, stretch
+from .systems import (
+    System,
+    add_row,
+    clear_row,
+    column_numbers,
+    entry,
+    models_in,
+    row_dot,
+    row_total,
+    set_entry,
+    stretch,
+)
 
 
 @helper
@@ -84,6 +95,16 @@ def solve_transposed(factor: System, width: int, work: System, given: int, answe
 def solve(factor: System, width: int, work: System, row: int) -> None:
     """Overwrite work[row] with the solution of Rx = work[row]."""
     for i in range(width - 1, -1, -1):
+        if factor.ndim == 2 and width - i > 4 * LANES:
+            given = entry(work, row, i)
+            set_entry(work, row, i, 0.0)
+            known = splat(0.0)
+            for at in stretch(factor, i, width):
+                known = where(
+                    column_numbers(factor, at) < width, fma(load(factor, i, at), load(work, row, at), known), known
+                )
+            set_entry(work, row, i, (given - row_total(factor, known)) / entry(factor, i, i))
+            continue
         known = splat(0.0)
         for j in range(width - 1, i, -1):
             known = fma(entry(factor, i, j), entry(work, row, j), known)

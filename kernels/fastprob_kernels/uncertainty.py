@@ -74,9 +74,12 @@ def invert(
             for j in range(features):
                 if get(work, UNITS, j, lane) == 0.0:
                     basis[used, j], used = 1.0, used + 1
-            for k in range(min(held, features - used)):
-                for j in range(features):
-                    basis[used + k, j] = get(design.nulls, k, j, lane) * get(work, NORMS, j, lane)
+            for k in range(held):
+                size = 0.0
+                for j in range(features if used < features else 0):
+                    basis[used, j] = get(design.nulls, k, j, lane) * get(work, NORMS, j, lane)
+                    size += abs(basis[used, j])
+                used += size > 0.0
         unit = 1.0 / sqrt(gather(layout, records, first, WEIGHT))
         intercept = _mark_unidentified(design, features, held)
         for j in range(features + 1):

@@ -1,5 +1,6 @@
 """However the numbers are held, the fit is the same."""
 
+import copy
 import tracemalloc
 from decimal import Decimal
 
@@ -106,3 +107,17 @@ def test_a_tall_fit_needs_little_memory(rng, holder, model):
     peak = tracemalloc.get_traced_memory()[1] + pa.default_memory_pool().total_bytes_allocated() - arrow_before
     tracemalloc.stop()
     assert peak < 0.1 * X.size * (4 if holder == "f4" else 8)
+
+
+def test_an_object_column_that_starts_with_nulls():
+    table = pd.DataFrame({"x": pd.Series([None] * 200 + [1, 2.0], dtype=object)})
+    assert fp.Moments(missing="drop").update(table).mean() == 1.5
+
+
+def test_results_cannot_be_used_to_edit_the_model(rng):
+    model = fp.Ridge().fit(rng.normal(size=(9, 2)), rng.normal(size=9), by=np.arange(9) % 2)
+    with pytest.raises(ValueError, match="read-only"):
+        model.coef_[0] = 0
+    model.keys_[:] = 7
+    copy.copy(model).partial_fit([[0, 0]], [1], by=[0])
+    assert (list(model.keys_), list(model.n_obs_)) == ([0, 1], [5, 4])

@@ -112,3 +112,24 @@ def test_unseen_keys():
     assert np.isnan(fp.Ridge().partial_fit(X, y, by=by).predict(X, ["z", "z"], unseen="nan")).all()
     assert list(np.isnan(fp.Ridge(unseen="nan").fit(X, y, by=by).predict(X, ["a", "z"]))) == [False, True]
     assert fp.Ridge(fit_intercept=False).fit(X, y, by=by).predict(X, ["a", "z"])[1] == 0  # a proper prior
+
+
+def test_key_columns_are_matched_by_name():
+    table = pd.DataFrame({"s": [0, 0, 1], "u": [1, 1, 0], "x": [1.0, 1, 9]})
+    moments = fp.Moments().update(table, by=["s", "u"]).update(table, by=["u", "s"])
+    assert_array_equal(moments.mean(), [[1], [9]])
+    with pytest.raises(ValueError, match="different key columns"):
+        moments.merge(fp.Moments().update(table, by=["u", "s"]))
+    for by in ([table.s, table.u], pd.MultiIndex.from_frame(table[["s", "u"]])):
+        assert list(fp.Moments().update(table.x.to_numpy(), by=by).keys_) == [(0, 1), (1, 0)]
+
+
+def test_dates_beyond_the_range_of_nanoseconds():
+    moments = fp.Moments().update([1, 2], by=np.array(["9999-12-31", "2020-01-01"], "M8[D]"))
+    assert_array_equal(moments.update([4], by=np.array(["2020-01-01"], "M8[ns]")).mean(), [[3], [1]])
+
+
+@pytest.mark.parametrize("dtype", [pl.String, pl.Categorical])
+def test_arrow_tables_from_polars_even_when_empty(dtype):
+    table = pa.table(pl.DataFrame({"k": pl.Series(["b", "a", "b"], dtype=dtype), "x": [1.0, 2, 3]}))
+    assert_array_equal(fp.Moments().update(table, by="k").update(table.slice(0, 0)).count(), [1, 2])

@@ -48,14 +48,20 @@ def test_separated_fits_are_firths(rng, rows, kind):
 
 
 @pytest.mark.parametrize("rows", [100, 50_000])
-@pytest.mark.parametrize("wild", [1e4, 1e9])
-def test_a_far_outlier_on_the_right_side_is_not_separation(rng, rows, wild):
+@pytest.mark.parametrize(("wild", "C"), [(1e4, np.inf), (1e9, np.inf), (9.97e36, 1.0)])
+def test_a_far_outlier_on_the_right_side_is_not_separation(rng, rows, wild, C):
     X, y = classification(rng, rows, 2)
-    expected = reference.logistic(X[1:], y[1:])
+    expected = reference.logistic(X[1:], y[1:], alpha=1 / C)
     X[0, 0], y[0] = wild * np.sign(expected[0]), 1
-    model = fp.LogisticRegression(np.inf).fit(X, y)
+    model = fp.LogisticRegression(C).fit(X, y)
     assert model.status_ == "ok"
     assert_allclose(terms(model), expected, atol=1e-8)
+
+
+def test_ties_that_rounding_broke_still_separate(rng):
+    tenths = rng.integers(0, 10, (200, 2))
+    y = np.where(tenths.sum(axis=1) == 9, rng.random(200) < 0.5, tenths.sum(axis=1) > 9)
+    assert fp.LogisticRegression(np.inf).fit(tenths / 10 + 1e4, y).status_ == "separated"
 
 
 def test_a_weak_penalty_has_a_finite_optimum():

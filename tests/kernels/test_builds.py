@@ -14,6 +14,7 @@ ANSWERS = [
     "tests/test_moments.py",
     "tests/linear",
     "tests/glm",
+    "tests/rolling",
     "tests/kernels/test_vecmath.py",
     "tests/kernels/test_source.py",
 ]
@@ -40,7 +41,7 @@ def test_other_processors_give_the_same_answers(cpu, features, lanes):
         pytest.skip("this processor has no AVX2")
     environment = {**os.environ, "NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features}
     assert python("-c", "from fastprob_kernels.host import LANES; print(LANES)", env=environment) == f"{lanes}\n"
-    assert "passed" in python("-m", "pytest", "-q", "-x", *ANSWERS, env=environment)
+    assert "passed" in python("-m", "pytest", "-q", "-x", "-k", "not ten_million", *ANSWERS, env=environment)
 
 
 def test_the_cache_is_used_but_never_stale(tmp_path):

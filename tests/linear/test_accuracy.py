@@ -107,3 +107,23 @@ def test_a_group_is_untouched_by_its_neighbours(rng):
     X[:100, 2], by = X[:100, 0], np.arange(200) // 20
     together = fp.LinearRegression().partial_fit(X, y, by=by)
     assert_array_equal(together.coef_[5], fp.LinearRegression().partial_fit(X[100:120], y[100:120]).coef_)
+
+
+@deficient
+@pytest.mark.parametrize(
+    "kind", [fp.LinearRegression, lambda: fp.LogisticRegression(np.inf)], ids=["linear", "logistic"]
+)
+def test_rounding_error_is_not_a_feature(rng, kind):
+    x, quantity = rng.normal(size=300), rng.integers(1, 50, 300)
+    y = (x + rng.normal(size=300) > 0).astype(float)
+    plain = kind().fit(x[:, None], y)
+    unit_price = np.round(7.13 * quantity, 2) / quantity
+    assert np.ptp(unit_price) > 0
+    model = kind().fit(np.column_stack([x, unit_price]), y)
+    assert model.status_ == "rank_deficient"
+    assert_allclose(np.ravel(model.coef_), [*np.ravel(plain.coef_), 0], atol=1e-6)
+    celsius = 0.01 * x
+    model = kind().fit(np.column_stack([celsius, celsius + 273.15]), y)
+    assert model.status_ == "rank_deficient"
+    assert model.coef_.sum() == pytest.approx(100 * plain.coef_.sum())
+    assert np.abs(model.coef_).max() < 101 * plain.coef_.sum()

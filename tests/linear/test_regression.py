@@ -116,7 +116,7 @@ def test_a_penalty_holds_collinear_columns_through_later_batches(rng):
 
 
 def test_the_penalty_cannot_change_midway():
-    with pytest.raises(ValueError, match="alpha or fit_intercept has changed"):
+    with pytest.raises(ValueError, match="alpha has changed"):
         fp.Ridge().fit([[1.0]], [1.0]).set_params(alpha=0).partial_fit([[2.0]], [1.0])
     with pytest.raises(ValueError, match="different alpha"):
         fp.Ridge(1.0).merge(fp.Ridge(2.0))

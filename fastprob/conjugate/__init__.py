@@ -1,0 +1,1 @@
+"""Conjugate families: a prior is pseudo-observations, and an update adds sufficient statistics."""

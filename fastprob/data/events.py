@@ -1,0 +1,43 @@
+"""Single events. A sound one becomes a plain row; anything else is handed on as a batch of one, which explains it."""
+
+from typing import Any
+
+import numpy as np
+
+from .batch import Schema
+from .containers import Array
+
+FLOAT64 = np.dtype(float)
+
+
+def _is_mapping(x: Any) -> bool:
+    return type(x) is not np.ndarray and hasattr(x, "keys")  # a dict, or a row of a pandas table
+
+
+def as_row(x: Any, schema: Schema) -> Array | None:
+    """The event's finite features, in the model's order, or None."""
+    if _is_mapping(x):
+        if schema.names is None or len(x) != len(schema.names) or any(name not in x for name in schema.names):
+            return None
+        x = [x[name] for name in schema.names]
+    try:
+        row = np.asarray(x)
+    except ValueError:
+        return None
+    if row.dtype.kind not in "biuf" or row.size != schema.features or row.ndim > 1 or isinstance(x, np.ma.MaskedArray):
+        return None
+    row = row.astype(float).reshape(-1)
+    return row if sum(map(abs, row.tolist())) < 1e300 else None
+
+
+def one_row(x: Any, schema: Schema | None) -> Any:
+    """The event as a batch's X."""
+    if _is_mapping(x):
+        if schema and schema.names is None and isinstance(x, dict):
+            raise ValueError("x names its features, but this model was started on rows without names.")
+        import pandas as pd
+
+        return pd.DataFrame([dict(x)])
+    if isinstance(x, np.ndarray):
+        return np.atleast_1d(x)[None]
+    return [x] if hasattr(x, "__len__") and not isinstance(x, str) else [[x]]

@@ -1,0 +1,170 @@
+"""What the Gaussian-noise estimators share: they are streams of factors of [X, y], solved on demand."""
+
+import math
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from numpy import ndarray
+from sklearn.base import RegressorMixin
+
+from fastprob_kernels.events import learn_factor
+from fastprob_kernels.factors import merge_factors
+from fastprob_kernels.statistic import MEAN, record_size
+from fastprob_kernels.status import STATUS
+
+from ..data.batch import Batch, Schema
+from ..data.containers import Array
+from ..data.events import FLOAT64, as_row, one_row
+from ..data.numeric import check_values
+from ..estimator import LinearModel, Unseen
+from ..fit import Fit
+from ..forgetting import Forgetting, age_batch
+from ..passes import Rows, reduce_to_factors
+from ..status import warn_of
+from ..stream import Algebra, Stream
+from ..streaming import StreamingModel
+
+
+class GaussianLinearModel(RegressorMixin, StreamingModel, LinearModel):  # type: ignore[misc]
+    _algebra = Algebra(merge_factors, slice(MEAN))
+
+    def _solve(self, stream: Stream, keys: Array | None, records: Array) -> Fit:
+        raise NotImplementedError
+
+    def _check_stream(self, stream: Stream) -> None:
+        """Raise if the settings do not suit the columns."""
+
+    def _shape(self, schema: Schema) -> tuple[int, int]:
+        return schema.width, record_size(schema.width)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def _reduce(self, batch: Batch, forgetting: Forgetting | None, first: bool) -> Stream | None:
+        outputs = batch.read_outputs(first)
+        if not batch.rows:
+            return None
+        ages = age_batch(forgetting, batch, outputs)
+        stream = self._new_stream(batch, reduce_to_factors(Rows(batch, outputs)), ages)
+        self._check_stream(stream)
+        return stream
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, by: Any = None, time: Any = None) -> Self:
+        """Fit one model, or one for each key in `by`. `y` may have many columns; weights are precisions."""
+        batch = self._training_batch(X, {"y": y, "sample_weight": sample_weight, "by": by, "time": time}, None)
+        stream = self._fit_batch(batch)
+        if stream.derived.troubled:
+            warn_of(stream.derived.outcomes[:, STATUS], batch.schema.grouped)
+        self._stream = stream
+        return self
+
+    def _fit_batch(self, batch: Batch) -> Stream:
+        """A new stream of the batch, solved."""
+        stream = self._reduce(batch, Forgetting.of(self.decay, self.half_life), first=True)
+        assert stream
+        stream.derived = self._solve(stream, *stream.everything())
+        return stream
+
+    def _learn(self, X: Any, given: dict[str, Any]) -> Batch:
+        stream, forgetting = self._stream, self._forgetting()
+        batch = self._training_batch(X, given, stream.schema if stream else None)
+        if addition := self._reduce(batch, forgetting, first=stream is None):
+            self._add(addition)
+        return batch
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None, by: Any = None, time: Any = None) -> Self:
+        """Add rows, and keys if there are new ones. The result is the fit to all the rows so far."""
+        batch, stream = self._learn(X, {"y": y, "sample_weight": sample_weight, "by": by, "time": time}), self._state
+        if batch.rows:
+            touched = self._fit if batch.keys is None else self._solve(stream, batch.keys, stream.take(batch.keys)[1])
+            warn_of(touched.outcomes[:, STATUS], batch.schema.grouped)
+        return self
+
+    def learn_one(self, x: Any, y: Any, key: Any = None, *, time: Any = None) -> Self:
+        """Add one row, at a cost of the square of the features. `x` is a sequence, or maps names to values."""
+        stream: Any = self._stream
+        if type(x) is ndarray and x.dtype is FLOAT64 and x.ndim == 1 and time is None and isinstance(y, float):
+            try:
+                slot = stream.express[key]
+                stream.derived = None
+                if stream.learn_kernel(stream.lines, slot, x, y, stream.width, 1.0, 1.0):
+                    return self
+            except (AttributeError, KeyError, TypeError):  # no stream, a new key or no kernel
+                pass
+        return self._learn_event(x, y, key, time)
+
+    def _learn_event(self, x: Any, y: Any, key: Any, time: Any) -> Self:
+        stream = self._stream
+        if stream is not None:
+            schema, width = stream.schema, stream.width
+            row, outputs = (
+                as_row(x, schema),
+                as_row(y, replace(schema, features=width - schema.features, names=schema.outputs)),
+            )
+            if row is not None and outputs is not None:
+                kernel, head, last = (
+                    learn_factor(),
+                    np.append(row, outputs[:-1]) if len(outputs) > 1 else row,
+                    outputs[-1],
+                )
+                stream.learn(key, time, lambda lines, slot, *fading: kernel(lines, slot, head, last, width, *fading))
+                stream.learn_kernel = kernel if len(outputs) == 1 else None
+                return self
+        given = {
+            "y": one_row(y, None) if np.ndim(y) or hasattr(y, "keys") else [y],
+            "by": None if key is None else [key],
+            "time": time,
+        }
+        self._learn(one_row(x, stream.schema if stream else None), given)
+        return self
+
+    def predict(self, X: Any, by: Any = None, *, time: Any = None, unseen: Unseen | None = None) -> Array:
+        """The fitted mean of each row, from its key's model as of `time`. `unseen` overrides the model's setting."""
+        predictions = self._predictor(X, by, unseen, time)
+        return predictions if self._schema.outputs else predictions[:, 0]
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, by: Any = None) -> float:
+        """R² over all the rows that have a prediction, averaged over the outputs."""
+        from sklearn.metrics import r2_score
+
+        batch, predictions, weights = self._scoring(X, y, sample_weight, by)
+        outputs = batch.read_outputs(first=False)
+        check_values(outputs, batch.drop)
+        truth = outputs.to_numpy().reshape(predictions.shape).astype(float)
+        kept = (weights > 0) & ~np.isnan(truth).any(axis=1)
+        return float(r2_score(truth[kept], predictions[kept], sample_weight=weights[kept])) if kept.any() else math.nan
+
+    @property
+    def noise_cov_(self) -> Any:
+        """The noise variance of a row of weight 1; for many outputs, their covariance matrix."""
+        covariance = self._fit.noise_covariance
+        return self._by_model(covariance if self._schema.outputs else covariance[:, 0, 0])
+
+    @property
+    def _state(self) -> Stream:
+        if self._stream is None:
+            raise self._not_fitted()
+        return self._stream
+
+    @property
+    def _schema(self) -> Schema:
+        return self._state.schema
+
+    @property
+    def _fit(self) -> Any:
+        stream = self._state
+        with stream:
+            stream.derived = stream.derived or self._solve(stream, *stream.everything())
+            return stream.derived
+
+    def _fit_for(self, keys: Array | None, time: Any) -> tuple[Fit, Array | None]:
+        stream = self._state
+        if time is None and (keys is None or stream.derived):
+            return super()._fit_for(keys, time)
+        if keys is None:
+            return self._solve(stream, *stream.everything(time)), None
+        seen, records = stream.take(keys, time)  # solving a few keys must not cost a solve of them all
+        return self._solve(stream, keys, records), np.where(seen, np.arange(len(keys)), -1)

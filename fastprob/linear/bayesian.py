@@ -1,0 +1,232 @@
+"""BayesianLinearRegression."""
+
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from fastprob_kernels.events import predict_event
+from fastprob_kernels.posterior import draw_coefficients, leverages
+from fastprob_kernels.statistic import WEIGHT
+
+from ..data.batch import Batch, Missing, Schema
+from ..data.containers import Array
+from ..data.events import FLOAT64, as_row, one_row
+from ..data.grouping import is_lone, selected_keys
+from ..estimator import Unseen, for_each_row, predict_rows, unseen_key
+from ..fit import Fit
+from ..priors import Gaussian, InverseGamma
+from ..stream import Stream
+from .base import GaussianLinearModel
+from .posterior import Belief, PosteriorFit
+
+
+class BayesianLinearRegression(GaussianLinearModel):
+    """Linear regression with a Gaussian prior and its exact posterior: one model, or one for each key.
+
+    With a proper prior (a `prior` of full rank, and an `intercept_prior` or no intercept) it answers before any data,
+    and for keys that it has not seen.
+
+    Parameters
+    ----------
+    prior : priors.Gaussian, optional
+        For the slopes. By default each model learns one precision for its unit-scaled columns, by maximum evidence.
+    noise_variance : float, optional
+        By default the noise is integrated out, and the priors' precisions are per unit of noise variance.
+    noise_prior : priors.InverseGamma, optional
+        For noise that is integrated out. The default has density 1 / variance.
+    intercept_prior : priors.Gaussian, optional
+        The default is flat.
+    fit_intercept, missing, unseen, decay, half_life
+        As for `LinearRegression`. Data is forgotten, but never the prior.
+    """
+
+    def __init__(
+        self,
+        prior: Gaussian | None = None,
+        noise_variance: float | None = None,
+        *,
+        noise_prior: InverseGamma | None = None,
+        intercept_prior: Gaussian | None = None,
+        fit_intercept: bool = True,
+        missing: Missing = "raise",
+        unseen: Unseen = "raise",
+        decay: float | None = None,
+        half_life: Any = None,
+    ) -> None:
+        self.prior = prior
+        self.noise_variance = noise_variance
+        self.noise_prior = noise_prior
+        self.intercept_prior = intercept_prior
+        self.fit_intercept = fit_intercept
+        self.missing = missing
+        self.unseen = unseen
+        self.decay = decay
+        self.half_life = half_life
+
+    def _settings(self) -> dict[str, Any]:
+        names = "prior", "noise_variance", "noise_prior", "intercept_prior", "decay", "half_life"
+        return {"fit_intercept": bool(self.fit_intercept)} | {name: getattr(self, name) for name in names}
+
+    def _check_stream(self, stream: Stream) -> None:
+        if self._stream is None or stream.schema is not self._stream.schema:
+            _belief(stream)
+
+    def _solve(self, stream: Stream, keys: Array | None, records: Array) -> PosteriorFit:
+        return PosteriorFit(_belief(stream), keys, records, stream.forgetting is not None)
+
+    def _stream_or_prior(self, schema: Schema | None) -> Stream:
+        if self._stream:
+            return self._stream
+        if schema is None or not isinstance(self.prior, Gaussian):
+            raise self._not_fitted()
+        if np.ndim(self.prior.mean) == 2:
+            schema.outputs = tuple(range(len(self.prior.mean)))
+        if not _belief(stream := self._empty_stream(schema)).proper:
+            raise self._not_fitted()
+        return stream
+
+    def _fit_for(self, keys: Array | None, time: Any) -> tuple[Fit, Array | None]:
+        stream = self._state
+        if keys is not None and _belief(stream).proper:
+            return self._solve(stream, keys, stream.take(keys, time)[1]), np.arange(len(keys))
+        return super()._fit_for(keys, time)
+
+    def _predictive(self, X: Any, by: Any, time: Any, unseen: Unseen | None, spread: bool) -> tuple[Any, ...]:
+        """Means and, if `spread`, the fit, each row's model and its variance per unit of noise; shaped for the user."""
+        if self._stream is None and not isinstance(self.prior, Gaussian):
+            raise self._not_fitted()
+        batch = Batch(self, X, {"by": by}, self._stream.schema if self._stream else None, False)
+        stream, keys = self._stream_or_prior(batch.schema), batch.keys
+        if stream is self._stream:
+            fitted = self._fit_for(keys, time)
+        else:
+            fitted = self._solve(stream, None, np.zeros((1, stream.size))), None
+        fit, models = self._models(batch, fitted, unseen)
+        means, outputs = predict_rows(batch, fit, models), slice(None) if stream.schema.outputs else 0
+        if not spread:
+            return (means[:, outputs],)
+        assert isinstance(fit, PosteriorFit)
+        variances = np.empty(batch.rows)
+        for_each_row(batch, leverages, models, fit.records, stream.width, variances)
+        widths = np.where(np.isnan(means), np.nan, np.sqrt(1 + variances)[:, None])
+        picks = np.maximum(models, 0) if len(models) else np.zeros(batch.rows, int)
+        freedom = None if fit.test_freedom is None else fit.test_freedom[picks, None][:, outputs]
+        return (
+            means[:, outputs],
+            (widths * fit.noise[picks])[:, outputs],
+            (widths * fit.noise_scale[picks])[:, outputs],
+            freedom,
+        )
+
+    def predict(
+        self, X: Any, by: Any = None, return_std: bool = False, *, time: Any = None, unseen: Unseen | None = None
+    ) -> Any:
+        """The predictive mean and, if asked, its standard deviation, which includes the noise."""
+        results = self._predictive(X, by, time, unseen, return_std)
+        return results[:2] if return_std else results[0]
+
+    def predictive(self, X: Any, by: Any = None, *, time: Any = None, unseen: Unseen | None = None) -> Any:
+        """Each row's predictive, as a frozen scipy.stats distribution: normal for known noise, and otherwise t."""
+        from scipy import stats
+
+        means, _, scales, freedom = self._predictive(X, by, time, unseen, True)
+        return stats.norm(means, scales) if freedom is None else stats.t(freedom, means, scales)
+
+    def predict_one(self, x: Any, key: Any = None, *, time: Any = None) -> Any:
+        """The predictive mean of one row.
+
+        With a given prior of full rank, one output and no forgetting, its cost is the square of the features.
+        """
+        stream: Any = self._stream
+        if type(x) is ndarray and x.dtype is FLOAT64 and x.ndim == 1 and time is None:
+            try:
+                slot = stream.express[key]
+                mean = stream.predict_kernel(stream.lines, slot, x, stream.width, stream.size)
+                if mean == mean:
+                    return mean
+            except (AttributeError, KeyError, TypeError):  # no stream, a new key or no kernel
+                pass
+        return self._predict_event(x, key, time)
+
+    def _predict_event(self, x: Any, key: Any, time: Any) -> Any:
+        stream = self._stream
+        if (
+            stream
+            and (belief := _belief(stream)).holds_slopes
+            and belief.outputs == 1
+            and (row := as_row(x, stream.schema)) is not None
+        ):
+            kernel = predict_event()
+            with stream:
+                slot = stream.slot(key)
+                if slot >= 0 and not stream.forgetting and time is None:
+                    # The posterior is noted beside the record, and `learn_one` keeps both up to date.
+                    stream.reserve(0, 2 * stream.size)
+                    stream.predict_kernel, line = kernel, stream.lines[slot : slot + 1]
+                    if not line[0, stream.size + WEIGHT]:
+                        line[:, stream.size :] = belief.update(line[:, : stream.size].copy())[0]
+                    return kernel(stream.lines, slot, row, stream.width, stream.size)
+                if slot >= 0 or belief.proper:
+                    records = stream.select(key, time)[0] if slot >= 0 else np.zeros((1, stream.size))
+                    return kernel(belief.update(records)[0], 0, row, stream.width, 0)
+        means = self.predict(one_row(x, stream.schema if stream else None), None if key is None else [key], time=time)
+        return means[0] if means.ndim > 1 else float(means[0])
+
+    def sample_coef(
+        self,
+        size: int | None = None,
+        rng: Any = None,
+        *,
+        keys: Any = None,
+        time: Any = None,
+        return_intercept: bool = False,
+    ) -> Any:
+        """Posterior draws of `coef_`, on a new first axis unless `size` is None, and of `intercept_` if asked.
+
+        Before any data, the prior's mean or precision must have an entry for each feature.
+        """
+        features = self.prior.size if self._stream is None and isinstance(self.prior, Gaussian) else None
+        stream = self._stream_or_prior(Schema(features, None, {}, keys is not None) if features else None)
+        belief, (records, stacked) = _belief(stream), stream.select(keys, time)
+        if not belief.proper and keys is not None and self.unseen == "raise":
+            asked = selected_keys([keys] if is_lone(keys) else keys)[0] if not records[:, WEIGHT].all() else None
+            if asked is not None and not (seen := stream.take(asked)[0]).all():
+                raise unseen_key(asked[~seen])
+        posteriors, generator = belief.update(records)[0], np.random.default_rng(rng)
+        shape = 1 if size is None else size, len(records), belief.outputs
+        draws = generator.standard_normal((*shape, belief.features + 1))
+        if belief.noise:
+            draws *= belief.noise**0.5
+        else:
+            half = belief.freedom(records)[:, None] / 2
+            gammas = np.maximum(generator.standard_gamma(np.nan_to_num(half), shape), 1e-300) + 0 * half
+            draws *= (np.sqrt(belief.scale + belief.squares(posteriors) / 2) / np.sqrt(gammas))[..., None]
+        draw_coefficients(posteriors, draws.reshape(shape[0], shape[1] * shape[2], belief.features + 1), belief.outputs)
+        if not belief.holds_slopes and not belief.learned:  # a flat direction that the data leave free has no draws
+            draws[:, np.isnan(self._solve(stream, None, records).unit_errors[:, :-1]).any(axis=1)] = np.nan
+        draws = draws[
+            0 if size is None else slice(None),
+            slice(None) if stacked else 0,
+            slice(None) if stream.schema.outputs else 0,
+        ]
+        return (draws[..., :-1], draws[..., -1]) if return_intercept else draws[..., :-1]
+
+    def log_evidence(self) -> Any:
+        """The log density of y given X, with every constant. A flat direction of the prior has density one."""
+        return self._by_model(self._fit.log_evidence)
+
+    @property
+    def prior_precision_(self) -> Array:
+        """The diagonal of the slopes' prior precision, given or learned: per unit of noise, if that is unknown."""
+        belief, scales = self._fit.belief, self._fit.scales
+        roots = (
+            scales if belief.learned else np.tile(np.hypot.reduce(belief.rows[:, : belief.features]), (len(scales), 1))
+        )
+        return np.asarray(self._by_model(roots**2 / (belief.noise or 1.0)))
+
+
+def _belief(stream: Stream) -> Belief:
+    stream.prepared = stream.prepared or Belief(stream.settings, stream.schema)
+    belief: Belief = stream.prepared
+    return belief

@@ -1,0 +1,262 @@
+"""Gaussian-noise posteriors: the prior as pseudo-rows, its precision by evidence, and what follows from them."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.special import gammaln
+
+from fastprob_kernels.posterior import add_prior
+from fastprob_kernels.statistic import COUNT, LOG_WEIGHT, MEAN, WEIGHT, body
+from fastprob_kernels.status import OK, RANK, STATUS
+
+from ..data.batch import Schema
+from ..data.containers import Array
+from ..estimator import check_number
+from ..fit import Fit, invert_records
+from ..forgetting import refuse_if_forgetful
+from ..moments import square_positions
+from ..parallel import share
+from ..passes import solve_cost
+from ..priors import Gaussian, InverseGamma
+from .fit import LeastSquaresFit, solve
+
+
+class Belief:
+    """A model's priors, laid out for its columns. Precisions are in the data's units: multiplied by a known noise."""
+
+    def __init__(self, settings: dict[str, Any], schema: Schema) -> None:
+        prior, level, noise, self.noise = (
+            settings[name] for name in ("prior", "intercept_prior", "noise_prior", "noise_variance")
+        )
+        self.features, self.width, self.centred = schema.features, schema.width, settings["fit_intercept"]
+        self.outputs, self.learned = self.width - self.features, prior is None
+        for name, value, kind in (
+            ("prior", prior, Gaussian),
+            ("intercept_prior", level, Gaussian),
+            ("noise_prior", noise, InverseGamma),
+        ):
+            if value is not None and not isinstance(value, kind):
+                raise ValueError(f"{name} must be None or a fastprob.priors.{kind.__name__}, not {value!r}.")
+        if self.noise is not None:
+            self.noise = check_number("noise_variance", self.noise, lambda v: 0 < v < np.inf, "a positive number")
+            if noise is not None:
+                raise ValueError("Give noise_variance or noise_prior, not both.")
+        if level is not None and (
+            not self.centred or np.ndim(level.precision) or np.size(level.mean) not in (1, self.outputs)
+        ):
+            raise ValueError(
+                "intercept_prior needs fit_intercept=True, one precision, and one mean or a mean for each output."
+            )
+        self.shape: float = noise.shape if noise else 0.0
+        self.scale: float = noise.scale if noise else 0.0
+
+        root = np.eye(self.features) if prior is None else prior.root(self.features) * np.sqrt(self.noise or 1.0)
+        self.rows = np.zeros((self.features, self.width))
+        self.rows[: len(root), : self.features] = root
+        if prior is not None:
+            if np.ndim(prior.mean) == 2 and len(prior.mean) != self.outputs:
+                raise ValueError(f"The prior's mean has {len(prior.mean)} rows, but there are {self.outputs} outputs.")
+            self.rows[: len(root), self.features :] = (
+                root @ np.broadcast_to(prior.mean, (self.outputs, self.features)).T
+            )
+        self.anchor = np.zeros(body(self.width) * self.centred)
+        if level is not None:
+            self.anchor[WEIGHT] = level.precision * (self.noise or 1.0)
+            self.anchor[MEAN + self.features : MEAN + self.width] = level.mean
+        self.level_precision = self.anchor[WEIGHT] if self.centred else 0.0
+        self.holds_slopes = len(root) == self.features and not self.learned
+        self.flat = self.features - len(root) + (self.centred and not self.level_precision)
+        self.proper = not self.flat and not self.learned
+        self._root = root
+
+    @cached_property
+    def log_determinant(self) -> float:
+        """Of the precision, over the directions that are not flat."""
+        slopes = 2 * np.log(np.abs(np.diagonal(np.linalg.qr(self._root.T, mode="r")))).sum()
+        return float(slopes + np.log(self.level_precision or 1.0))
+
+    def _add(self, records: Array, scales: Array) -> Array:
+        posteriors = np.empty_like(records)
+        share(
+            add_prior, (records, posteriors, scales), (self.rows, self.anchor, self.width), 8 * solve_cost(self.width)
+        )
+        return posteriors
+
+    def update(self, records: Array) -> tuple[Array, Array]:
+        """Posterior records and, if the prior is learned, the roots of each slope's precision."""
+        scales = self._learn(records) if self.learned else np.empty((len(records), 0))
+        return self._add(records, scales), scales
+
+    def factors(self, posteriors: Array) -> Array:
+        return np.triu(posteriors[:, square_positions(self.width)]) * np.sqrt(posteriors[:, WEIGHT, None, None])
+
+    def squares(self, posteriors: Array) -> Array:
+        """Each output's sum of squared residuals, the prior's pseudo-rows included."""
+        block = np.triu(posteriors[:, square_positions(self.width)[self.features :, self.features :]])
+        return np.asarray((block**2).sum(axis=1) * posteriors[:, WEIGHT, None])
+
+    def freedom(self, records: Array, lost: Any = 0) -> Array:
+        """The degrees of freedom of the t distributions, where the noise is integrated out."""
+        freedom = 2 * self.shape + records[:, COUNT] - self.flat + lost
+        return np.where(freedom > 1e-9, freedom, np.nan)
+
+    def _learn(self, records: Array) -> Array:
+        """Maximise the evidence over one precision for the unit-scaled columns, so that units cannot matter."""
+        factors = self.factors(self._add(records, np.zeros((len(records), self.features))))
+        norms = np.hypot.reduce(factors, axis=1)
+        idle = np.abs(records[:, MEAN : MEAN + self.width]) * np.sqrt(records[:, WEIGHT, None])  # for constant columns
+        norms = np.where(norms > 0, norms, np.where(idle > 0, idle, 1.0))
+        unit = factors / norms[:, None, :]
+        left, singular, _ = np.linalg.svd(unit[:, : self.features, : self.features])
+        values = singular**2
+        explained = (left.swapaxes(1, 2) @ unit[:, : self.features, self.features :]) ** 2
+        rest, freedom = (
+            (unit[:, self.features :, self.features :] ** 2).sum(axis=1),
+            np.nan_to_num(self.freedom(records)),
+        )
+        spreads = norms[:, self.features :]
+
+        def evidence(log_precision: Array) -> tuple[Array, Array]:
+            """Twice the log evidence, less a constant, and its slope."""
+            precision = np.exp(log_precision)[:, None]
+            shrunk = precision / (precision + values)
+            squares, rise = (
+                rest + np.einsum("gj,gjk->gk", shrunk, explained),
+                np.einsum("gj,gjk->gk", shrunk * (1 - shrunk), explained),
+            )
+            if self.noise:
+                misfit, pull = squares * spreads**2 / self.noise, rise * spreads**2 / self.noise
+            else:
+                squares += (np.sqrt(2 * self.scale) / spreads) ** 2 + 1e-300
+                misfit, pull = freedom[:, None] * np.log(squares), freedom[:, None] * rise / squares
+            return self.outputs * np.log(shrunk).sum(axis=1) - misfit.sum(axis=1), self.outputs * (1 - shrunk).sum(
+                axis=1
+            ) - pull.sum(axis=1)
+
+        # With no sign of a signal the evidence would choose an infinite precision, and intervals of no width.
+        # So the prior may weigh no more than the data's strongest direction. Ties go to the stronger prior.
+        top = np.log(np.maximum(values[:, 0], 1.0))
+        best = top - 2.0 * np.argmax([evidence(top - 2.0 * step)[0] - 1e-9 * step for step in range(25)], axis=0)
+        low, high = best - 2.0, np.minimum(best + 2.0, top)
+        for _ in range(36):
+            middle = (low + high) / 2
+            rising = evidence(middle)[1] > -1e-12
+            low, high = np.where(rising, middle, low), np.where(rising, high, middle)
+        return np.asarray(np.exp(high / 2)[:, None] * norms[:, : self.features])
+
+
+class PosteriorFit(Fit):
+    """Its `records` are the posteriors; `data` is the same solutions beside the records of the rows alone."""
+
+    def __init__(self, belief: Belief, keys: Array | None, records: Array, forgetful: bool) -> None:
+        posteriors, self.scales = belief.update(records)
+        solutions, outcomes, _ = solve(posteriors, belief.features, belief.width, 0.0, belief.centred)
+        super().__init__(keys, posteriors, solutions, outcomes, 0.0, belief.centred)
+        self.belief, self.data = belief, LeastSquaresFit(keys, records, solutions, outcomes, 0.0, belief.centred)
+        self.forgetful = self.data.forgetful = forgetful
+
+    @property
+    def n_obs(self) -> Array:
+        return self.data.n_obs
+
+    def _invert(self, correlations: bool) -> tuple[Array, Array]:
+        return invert_records(self.records, self.belief.width, self.features, 0.0, self.centred, correlations)[:2]
+
+    @cached_property
+    def test_freedom(self) -> Array | None:
+        lost = self.features + self.centred - self.outcomes[:, RANK]
+        return None if self.belief.noise else self.belief.freedom(self.data.records, np.where(self.n_obs > 0, lost, 0))
+
+    @cached_property
+    def noise_scale(self) -> Array:
+        """Of the noise's t or normal distribution, by model and output."""
+        if self.test_freedom is None:
+            return np.full(self.solutions.shape[:2], np.sqrt(self.belief.noise))
+        spreads, products = LeastSquaresFit(
+            None, self.records, self.solutions, self.outcomes, 0.0, self.centred
+        ).residuals
+        squares = np.diagonal(products, axis1=1, axis2=2) * self.records[:, WEIGHT, None]
+        return np.asarray(
+            np.hypot(spreads * np.sqrt(squares), np.sqrt(2 * self.belief.scale)) / np.sqrt(self.test_freedom[:, None])
+        )
+
+    @property
+    def noise(self) -> Array:
+        if (freedom := self.test_freedom) is None:
+            return self.noise_scale
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.asarray(self.noise_scale * np.sqrt(freedom / np.maximum(freedom - 2, 0))[:, None])
+
+    @property
+    def noise_covariance(self) -> Array:
+        return np.where(np.eye(self.belief.outputs, dtype=bool), self.noise[:, None] ** 2, 0.0)
+
+    @property
+    def test_errors(self) -> Array:
+        return np.asarray(self.noise_scale[:, :, None] * self.unit_errors[:, None, :])
+
+    @cached_property
+    def effective_terms(self) -> Array:
+        errors, correlations = map(np.nan_to_num, self._invert(True))
+        roots = (
+            self.belief.rows[:, : self.features]
+            * errors[:, None, :-1]
+            * (self.scales[:, :, None] if self.belief.learned else 1.0)
+        )
+        taken = ((roots @ correlations) * roots).sum(axis=(1, 2)) + self.belief.level_precision * errors[:, -1] ** 2
+        return np.asarray(self.outcomes[:, RANK] - taken)
+
+    @cached_property
+    def log_likelihood(self) -> Array:
+        """At the posterior mean, with the known noise or else each output's likeliest."""
+        refuse_if_forgetful(self.forgetful, "The likelihood, and so AIC and BIC,")
+        (spreads, products), records = self.data.residuals, self.data.records
+        squares, count = (
+            spreads**2 * np.diagonal(products, axis1=1, axis2=2) * records[:, WEIGHT, None],
+            records[:, COUNT, None],
+        )
+        if self.centred:  # an intercept prior leaves the residuals a mean
+            gaps = records[:, MEAN : MEAN + self.belief.width] - self.records[:, MEAN : MEAN + self.belief.width]
+            level = self.records[:, MEAN + self.features : MEAN + self.belief.width] - self.solutions[..., -1]
+            means = (
+                gaps[:, self.features :]
+                + level
+                - np.einsum("gkj,gj->gk", self.solutions[..., :-2], gaps[:, : self.features])
+            )
+            squares = squares + records[:, WEIGHT, None] * means**2
+        with np.errstate(divide="ignore", invalid="ignore"):
+            noise = self.belief.noise or squares / count
+            return np.asarray(
+                (records[:, LOG_WEIGHT, None] - count * np.log(2 * np.pi * noise) - squares / noise).sum(axis=1) / 2
+            )
+
+    @property
+    def parameters(self) -> Array:
+        return np.asarray(self.belief.outputs * (self.effective_terms + (self.belief.noise is None)))
+
+    @cached_property
+    def log_evidence(self) -> Array:
+        """Flat directions have density one. NaN if the data leave one of them free."""
+        refuse_if_forgetful(self.forgetful, "The evidence")
+        belief, records = self.belief, self.data.records
+        rows, squares = records[:, COUNT, None] - belief.flat, belief.squares(self.records)
+        pivots = self.records[:, np.diagonal(square_positions(belief.width))[: self.features]]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            held = 2 * np.log(pivots).sum(axis=1) + (self.features + self.centred) * np.log(self.records[:, WEIGHT])
+            volume = belief.log_determinant + 2 * np.log(self.scales).sum(axis=1) - held + records[:, LOG_WEIGHT]
+            if belief.noise:
+                misfit = -(rows * np.log(belief.noise) + squares / belief.noise) / 2
+            else:
+                shape = belief.freedom(records)[:, None] / 2
+                misfit = gammaln(shape) - shape * np.log(belief.scale + squares / 2)
+                misfit += belief.shape * np.log(belief.scale) - gammaln(belief.shape) if belief.shape else 0.0
+            total = (misfit + (volume[:, None] - rows * np.log(2 * np.pi)) / 2).sum(axis=1)
+        return np.where(self.outcomes[:, STATUS] == OK, total, np.nan)
+
+    def details(self) -> dict[str, Array]:
+        return (
+            {"noise_std": self.noise}
+            if self.forgetful
+            else {"noise_std": self.noise, "log_evidence": self.log_evidence}
+        )

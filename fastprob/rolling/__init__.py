@@ -1,0 +1,1 @@
+"""Statistics and regressions over every trailing window."""

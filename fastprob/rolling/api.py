@@ -1,0 +1,174 @@
+"""rolling_regression and rolling_moments."""
+
+import numbers
+import warnings
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from fastprob_kernels.statistic import COUNT, MEAN, WEIGHT
+from fastprob_kernels.status import OK, STATUS
+
+from ..data.batch import Batch, Missing
+from ..data.containers import Array
+from ..data.numeric import Numeric, check_values, numeric
+from ..linear.fit import LeastSquaresFit, solve
+from ..moments import MomentQueries
+from ..status import FitWarning
+from .windows import Windows
+
+
+@dataclass(frozen=True)
+class RollingRegression:
+    """Each array has a row for each input row, then an axis of outputs if `y` has columns."""
+
+    coef: Array
+    intercept: Array
+    coef_se: Array
+    intercept_se: Array
+    forecast: Array  # of this row's y, by the window that ends at its key's previous row
+    n_obs: Array  # usable rows in the window; discounted, if it forgets
+
+
+class RollingMoments(MomentQueries):
+    """The queries of `Moments`, with a row for each input row."""
+
+    _diagonal = False
+
+    def __init__(self, records: Array, width: int) -> None:
+        self._windows, self._width = records, width
+
+    def _records(self, keys: Any, time: Any) -> tuple[Array, int]:
+        if keys is not None or time is not None:
+            raise ValueError("Rolling results have a row for each input row; they take no keys or time.")
+        return self._windows, self._width
+
+
+def _least(min_periods: Any, windows: Windows, window: Any, terms: int) -> int:
+    if min_periods is None:
+        return int(min(window, 2**62)) if windows.by_count else terms
+    if (
+        not isinstance(min_periods, numbers.Integral)
+        or int(min_periods) < 0
+        or (windows.by_count and min_periods > window)
+    ):
+        raise ValueError(f"min_periods must be a whole number from 0 to the window, not {min_periods!r}.")
+    return max(int(min_periods), 1)
+
+
+def rolling_moments(
+    X: Any,
+    window: Any = None,
+    min_periods: int | None = None,
+    by: Any = None,
+    missing: Missing = "raise",
+    *,
+    time: Any = None,
+    decay: float | None = None,
+    half_life: Any = None,
+) -> RollingMoments:
+    """Means and covariances over the window that ends at each row. The options are `rolling_regression`'s."""
+    batch = Batch(SimpleNamespace(missing=missing), X, {"by": by, "time": time}, None, True, flat=True)
+    windows = Windows(batch, window, decay, half_life)
+    least, records = _least(min_periods, windows, window, 1), windows.moments()
+    records[records[:, COUNT] < least, MEAN:] = np.nan
+    return RollingMoments(records, batch.schema.features)
+
+
+def rolling_regression(
+    X: Any,
+    y: Any,
+    window: Any = None,
+    min_periods: int | None = None,
+    by: Any = None,
+    missing: Missing = "raise",
+    *,
+    time: Any = None,
+    decay: float | None = None,
+    half_life: Any = None,
+    fit_intercept: bool = True,
+) -> RollingRegression:
+    """Least squares over the window that ends at each row. Each equals a fresh fit, at a cost that ignores its length.
+
+    Parameters
+    ----------
+    window : int, duration or None
+        A number of rows or, with `time`, a length of time: the rows later than that long ago. None expands.
+    min_periods : int, optional
+        With fewer usable rows the answer is NaN. By default a window of rows must be full, and others need a row
+        for each term.
+    by : keys, optional
+        Each key has its own windows, over its rows in the order given.
+    missing : "raise" or "drop"
+        A dropped row keeps its place in the windows, and gets its window's answer.
+    decay, half_life : optional
+        Weigh an expanding window exponentially, by rows or by `time`.
+    """
+    batch = Batch(SimpleNamespace(missing=missing), X, {"y": y, "by": by, "time": time}, None, True, flat=True)
+    if batch.y is None:
+        raise ValueError("rolling_regression needs y.")
+    outputs, windows, centred = (
+        batch.read_outputs(first=True),
+        Windows(batch, window, decay, half_life),
+        bool(fit_intercept),
+    )
+    features, count = batch.schema.features, len(batch.schema.outputs) or 1
+    least = _least(min_periods, windows, window, features + centred)
+    # Outputs go a few at a time, as their products with one another are not wanted.
+    step = max(features, 4)
+    groups = (
+        [_columns(batch, outputs, first, min(first + step, count)) for first in range(0, count, step)]
+        if count > step
+        else [outputs]
+    )
+    parts = [_regress(windows, part, centred, least) for part in groups]
+    answers, counts = (
+        parts[0][0] if len(parts) == 1 else np.concatenate([part[0] for part in parts], axis=1),
+        parts[0][1],
+    )
+    if deficient := max(part[2] for part in parts):
+        message = f"{deficient:,} windows are rank_deficient: their fits are those of least norm, with NaN errors."
+        warnings.warn(message, FitWarning, stacklevel=2)
+
+    answers[windows.rows_at(windows.starts), :, -1] = np.nan  # a key's first row has no forecast
+    answers = answers if batch.schema.outputs else answers[:, 0]
+    forecast = answers[..., -1]
+    n_obs = counts if windows.forgetting else counts.astype(int)
+    return RollingRegression(
+        answers[..., :features], answers[..., -3], answers[..., features:-3], answers[..., -2], forecast, n_obs
+    )
+
+
+def _columns(batch: Batch, outputs: Numeric, first: int, last: int) -> Numeric:
+    """Some of the outputs. A row that is dropped for a NaN in any output must be dropped for all."""
+    if first == 0:
+        check_values(outputs, batch.drop)
+    blocks = outputs.blocks[first:last] if outputs.names else [[outputs.blocks[0][0][:, first:last]]]
+    part = replace(outputs, blocks=blocks, shape=(batch.rows, last - first))
+    return numeric(np.where(batch.present(outputs)[:, None], part.to_numpy(), np.nan), "y") if batch.drop else part
+
+
+def _regress(windows: Windows, y: Numeric, centred: bool, least: int) -> tuple[Array, Array, int]:
+    """The answers, counts, and number of rank-deficient windows."""
+    batch, outputs = windows.batch, y.shape[1] if len(y.shape) == 2 else 1
+    features = batch.schema.features
+    answers, counts, unsafe = windows.solved(y, outputs, centred, least)
+    positions = np.flatnonzero(unsafe[windows.order] if len(windows.order) else unsafe)
+    if not len(positions):
+        return answers, counts, 0
+    records, rows = windows.factors(y, features + outputs, positions), windows.rows_at(positions)
+    records[:, COUNT] = records[:, WEIGHT]
+    solutions, outcomes, _ = solve(records, features, features + outputs, 0.0, centred)
+    fit = LeastSquaresFit(None, records, solutions, outcomes, 0.0, centred)
+    fit.forgetful = windows.forgetting is not None
+    coming = windows.rows_at(np.minimum(positions + 1, batch.rows - 1))
+    deviations = batch.X.take(coming) - centred * records[:, MEAN : MEAN + features]
+    forecasts = solutions[..., -1] + np.einsum("gkj,gj->gk", solutions[..., :-2], deviations)
+    forecasts[~batch.present(y)[coming]] = np.nan
+    followed = ~np.isin(positions + 1, windows.stops)
+    answers[coming[followed], :, -1] = forecasts[followed]
+    parts = solutions[..., :-2], fit.errors[..., :-1], solutions[..., -2:-1], fit.errors[..., -1:]
+    answers[rows, :, :-1] = np.concatenate(parts, axis=2)
+    return answers, counts, int(np.count_nonzero(outcomes[:, STATUS] != OK))

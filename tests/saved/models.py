@@ -1,0 +1,41 @@
+"""One model of each kind. `python -m tests.saved.models` writes them to a folder for a new format version."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import fastprob as fp
+from fastprob.priors import Gaussian, InverseGamma
+from fastprob.storage import VERSION
+
+STEPS = np.arange(24)
+TABLE = pd.DataFrame({"u": STEPS * 7 % 11 / 4, "v": STEPS * 5 % 13 - 3.5, "key": np.where(STEPS % 2, "007", "é")})
+X, Y, COUNTS = TABLE[["u", "v"]].to_numpy(), STEPS * 3 % 7 / 2, STEPS * STEPS % 5
+DAYS = np.datetime64("2026-01-01") + STEPS
+
+MODELS = {
+    "Moments": lambda: fp.Moments(half_life="3D").update(TABLE, by="key", time=DAYS),
+    "LinearRegression": lambda: fp.LinearRegression().fit(X + 1e6, np.column_stack([Y, X @ [1, 2]])),
+    "Ridge": lambda: fp.Ridge(0.5, decay=0.9).fit(TABLE, Y, by="key"),
+    "BayesianLinearRegression": lambda: fp.BayesianLinearRegression(
+        Gaussian([1, 0], [1, 2]), noise_prior=InverseGamma(2, 1)
+    ).fit(X, Y),
+    "LogisticRegression": lambda: fp.LogisticRegression(np.inf).fit(TABLE, np.where(Y > 1, "yes", "no"), by="key"),
+    "BetaBernoulli": lambda: fp.BetaBernoulli(2, 3).update(
+        COUNTS, trials=4, by=list(zip(TABLE.key, STEPS % 3, strict=True))
+    ),
+    "BetaNegativeBinomial": lambda: fp.BetaNegativeBinomial(2, 3, r=2).update(COUNTS),
+    "GammaPoisson": lambda: fp.GammaPoisson(2, 1, decay=0.8).update(COUNTS, by=DAYS[STEPS % 2]),
+    "GammaExponential": lambda: fp.GammaExponential(2, 1).update(Y, by=STEPS % 3),
+    "DirichletCategorical": lambda: fp.DirichletCategorical({"007": 1, "é": 2}).update(TABLE.key),
+    "NormalNormal": lambda: fp.NormalNormal(0, 4, 1).update(Y),
+    "NormalInverseGamma": lambda: fp.NormalInverseGamma(0, 1, 2, 2).update(Y, by=TABLE.key),
+    "NormalInverseWishart": lambda: fp.NormalInverseWishart([0, 1], 1, 5, np.eye(2)).update(X),
+}
+
+if __name__ == "__main__":
+    folder = Path(__file__).with_name(f"version{VERSION}")
+    folder.mkdir()
+    for name, make in MODELS.items():
+        make().save(folder / f"{name}.fastprob")
