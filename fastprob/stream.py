@@ -23,7 +23,7 @@ class Algebra(NamedTuple):
     fading: slice  # the fields that forgetting scales
 
 
-SIMPLE_KEYS = (int, str, type(None), np.int64, np.int32, np.str_, tuple, bool, float)  # hashed without running Python
+_SIMPLE_KEYS = (int, str, type(None), np.int64, np.int32, np.str_, tuple, bool, float)  # hashed without running Python
 _NO_SLOTS: dict[Any, int] = {}
 
 
@@ -144,7 +144,7 @@ class Stream:
 
     def slot(self, key: Any, create: bool = False) -> int:
         """The key's line, or -1."""
-        if type(key) in SIMPLE_KEYS and (slot := self._slots.get(key, -1)) >= 0:
+        if type(key) in _SIMPLE_KEYS and (slot := self._slots.get(key, -1)) >= 0:
             return slot
         if key is None and self._keys is not None:
             raise ValueError("This model has one fit per key: pass key=.")
@@ -153,8 +153,9 @@ class Stream:
             slot = self._keyed().count
             self.reserve(slot + 1)
             self._keyed().append_one(key)
-        if slot >= 0 and type(key) in SIMPLE_KEYS:
+        if slot >= 0:
             self._open()
+        if slot >= 0 and type(key) in _SIMPLE_KEYS:
             self._slots[key] = slot
         return slot
 
@@ -164,7 +165,6 @@ class Stream:
         check_time(forgetting, time, required=True)
         moment = forgetting.moment(time) if forgetting and forgetting.timed else 0.0
         with self:
-            self._open()
             slot = self.slot(key, create=True)
             if forgetting and self._clocks is not None:
                 clock = self._clocks.item(slot)

@@ -1,6 +1,7 @@
 """What every model that keeps learning shares: starting and adding to its stream, merging and saving."""
 
 import copy
+import threading
 from dataclasses import asdict, replace
 from typing import Any, ClassVar, Self
 
@@ -13,6 +14,8 @@ from .data.containers import Array
 from .forgetting import Ages, Forgetting
 from .storage import Saveable, require
 from .stream import Algebra, Stream
+
+_STARTING = threading.Lock()
 
 
 class StreamingModel(Saveable):
@@ -57,9 +60,10 @@ class StreamingModel(Saveable):
 
     def _add(self, addition: Stream) -> None:
         """Make `addition` the model's stream or, if it has one, add to that. Of two threads, only one can be first."""
-        stream: Stream = vars(self).setdefault("_stream", addition)
-        if stream is addition:
-            return
+        with _STARTING:
+            if (stream := self._stream) is None:
+                self._stream = addition
+                return
         ours, theirs = stream.schema, addition.schema
         if ours.grouped != theirs.grouped:
             raise ValueError("Cannot merge a model that has keys with one that has none.")

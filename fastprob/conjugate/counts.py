@@ -5,11 +5,14 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy.special import betaln, expit
 
+from fastprob_kernels.statistic import WEIGHT
+
 from ..data.containers import Array
-from ..stream import SIMPLE_KEYS, Stream
+from ..data.grouping import selected_keys
+from ..stream import Stream
 from .base import ExponentialFamily, is_count, positive
 from .comparing import maximise_evidence
-from .sums import add_to
+from .sums import NU, TAU, add_to
 
 
 class _Beta(ExponentialFamily):
@@ -54,6 +57,15 @@ class _Beta(ExponentialFamily):
         return maximise_evidence(self, records, parameters_at, 2)
 
 
+class _Tally:
+    """A key's single events that the stream has yet to hear of."""
+
+    __slots__ = ("failures", "successes")
+
+    def __init__(self) -> None:
+        self.failures = self.successes = 0
+
+
 class BetaBernoulli(_Beta):
     """The chance of success, from 0s and 1s or, with `trials=`, binomial counts. The prior is Beta(a, b)."""
 
@@ -63,8 +75,8 @@ class BetaBernoulli(_Beta):
 
     def __init__(self, a: float = 1.0, b: float = 1.0, **options: Any) -> None:
         super().__init__(**positive(a=a, b=b), **options)
-        # Events that the stream has yet to hear of, by outcome and key. It lists only keys known to be sound.
-        self._tallies: dict[int, dict[Any, int]] = {0: {}, 1: {}}
+        self._tallies: dict[Any, _Tally] = {}  # by key; only of keys that are known to be sound
+        self._key_type: type | None = None
 
     def in_support(self, x: Any, trials: Any = None) -> Any:  # type: ignore[override]
         return (x == 0) | (x == 1) if trials is None else is_count(x) & is_count(trials) & (x <= trials)
@@ -81,31 +93,49 @@ class BetaBernoulli(_Beta):
 
     def learn_one(self, x: Any, key: Any = None, trials: Any = None, time: Any = None) -> Self:  # type: ignore[override]
         """Add one outcome, or one count of successes in `trials`."""
-        if trials is None and time is None:
+        if trials is None is time:
+            # Neither increment calls anything, so no other thread can run between its look-up and its store.
             try:
-                self._tallies[x][key] += 1  # it calls nothing, so no other thread can run in the middle of it
-                return self
-            except (KeyError, TypeError):
+                if x == 0:
+                    self._tallies[key].failures += 1
+                    return self
+                if x == 1:
+                    self._tallies[key].successes += 1
+                    return self
+            except KeyError:
+                if type(key) is self._key_type:
+                    with self._stream:  # type: ignore[union-attr]
+                        self._tallies.setdefault(key, _Tally())
+                        return self.learn_one(x, key)
+            except (TypeError, ValueError):
                 pass
         super().learn_one(x, key, time=time, **{} if trials is None else {"trials": trials})
-        if (stream := self._stream) and not stream.forgetting and type(key) in SIMPLE_KEYS:
-            with stream:
-                for tally in self._tallies.values():
-                    tally.setdefault(key, 0)
+        if self._stream and not self._stream.forgetting and type(key) in (int, str, np.int64, type(None)) and x == x:
+            self._key_type = type(key)
         return self
 
     def _current(self) -> Stream | None:
-        if (stream := self._stream) is not None:
-            with stream:
-                (failures, successes), self._tallies = self._tallies.values(), {0: {}, 1: {}}
-                for key, count in failures.items():
-                    if (events := count + successes[key]) and (slot := stream.slot(key)) >= 0:
-                        add_to(stream.lines[slot], (successes[key], count, 0.0), 1.0, 1.0, events)
+        if (stream := self._stream) is None:
+            return None
+        with stream:
+            tallies, self._tallies = self._tallies, {}
+            if len(tallies) <= 16:
+                for key, tally in tallies.items():
+                    slot, events = stream.slot(key, create=True), tally.successes + tally.failures
+                    add_to(stream.lines[slot], (tally.successes, tally.failures, 0.0), 1.0, 1.0, events)
+            else:
+                keys, picks = selected_keys(list(tallies))
+                records = np.zeros((len(keys), stream.size))
+                records[picks, TAU], records[picks, NU] = np.transpose(
+                    [(t.successes, t.failures) for t in tallies.values()]
+                )
+                records[:, WEIGHT] = records[:, TAU] + records[:, NU]
+                stream.add(Stream(stream.algebra, stream.width, stream.schema, stream.settings, keys, records))
         return stream
 
     def __getstate__(self) -> dict[str, Any]:
         self._current()
-        return {**vars(self), "_tallies": {0: {}, 1: {}}}
+        return {**vars(self), "_tallies": {}}
 
 
 class BetaNegativeBinomial(_Beta):

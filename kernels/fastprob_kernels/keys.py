@@ -26,7 +26,7 @@ def trailing_zeros(builder: Builder, bits: Value) -> Value:
 
 
 @inline
-def _same(words: GivenInts2, a: int, b: int) -> bool:
+def _same(words: GivenInts2, a: Any, b: Any) -> bool:
     for k in range(words.shape[1]):  # noqa: SIM110 (Numba has no generators)
         if words[a, k] != words[b, k]:
             return False
@@ -62,13 +62,10 @@ def find_runs(words: GivenInts2, start: int, stop: int, heads: Indices) -> tuple
 
 
 @inline
-def _fingerprint(words: GivenInts2, row: Any) -> np.uint64:
-    """One to one for a key of one word. Its high bits are the well-mixed ones."""
-    mixed = np.uint64(0)
-    for k in range(words.shape[1]):
-        mixed = (mixed ^ np.uint64(words[row, k])) * np.uint64(0x9E3779B97F4A7C15)
-        mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
-    return mixed
+def _mix(mixed: np.uint64, word: int) -> np.uint64:
+    """One to one in the word. The result's high bits are the well-mixed ones."""
+    mixed = (mixed ^ np.uint64(word)) * np.uint64(0x9E3779B97F4A7C15)
+    return (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
 
 
 @kernel
@@ -85,11 +82,18 @@ def rehash(table: Ints2, larger: Ints2) -> int:
 
 @inline
 def _fingerprint_block(words: GivenInts2, block: int, table: Ints2, shift: np.uint64, fingerprints: Ints2) -> None:
-    side = block >> 6 & 1
-    for k in range(min(64, len(words) - block)):
-        mixed = _fingerprint(words, np.uint64(block + k))
-        fingerprints[side, k] = mixed
-        prefetch(table.ctypes.data + 16 * (mixed >> shift))
+    side, count, width = np.uint64(block >> 6 & 1), np.uint64(max(min(64, len(words) - block), 0)), words.shape[1]
+    if width == 1:
+        for k in range(count):
+            fingerprints[side, k] = _mix(np.uint64(0), words[np.uint64(block) + k, 0])
+    else:
+        for k in range(count):
+            mixed = np.uint64(0)
+            for j in range(width):
+                mixed = _mix(mixed, words[np.uint64(block) + k, j])
+            fingerprints[side, k] = mixed
+    for k in range(count if len(table) > 2**14 else np.uint64(0)):
+        prefetch(table.ctypes.data + 16 * (np.uint64(fingerprints[side, k]) >> shift))
 
 
 @kernel
@@ -107,8 +111,15 @@ def number_keys(
         if found + 64 > room:
             return block, found
         _fingerprint_block(words, block + 64, table, shift, fingerprints)
-        for k in range(min(64, len(words) - block)):
-            fingerprint, row = fingerprints[block >> 6 & 1, k], np.uint64(block + k)
+        # Most keys are in their first slot. Those are settled with no branch, and a bit mask notes the rest.
+        side, count, left = np.uint64(block >> 6 & 1), np.uint64(min(64, len(words) - block)), np.uint64(0)
+        for k in range(count):
+            slot = np.uint64(fingerprints[side, k]) >> shift
+            codes[np.uint64(block) + k] = table[slot, 1] - 1
+            left |= np.uint64((table[slot, 0] != fingerprints[side, k]) | (table[slot, 1] == 0) | (not single)) << k
+        while left:
+            k = trailing_zeros(left)
+            fingerprint, row, left = fingerprints[side, k], np.uint64(block) + k, left & (left - np.uint64(1))
             slot = np.uint64(fingerprint) >> shift
             while True:
                 code = table[slot, 1] - 1
@@ -116,7 +127,7 @@ def number_keys(
                     code, found = found, found + 1
                     table[slot, 0], table[slot, 1], firsts[code] = fingerprint, found, row
                     break
-                if table[slot, 0] == fingerprint and (single or _same(words, block + k, int(np.intp(firsts[code])))):
+                if table[slot, 0] == fingerprint and (single or _same(words, row, firsts[code])):
                     break
                 slot = (slot + np.uint64(1)) & wrap
             codes[row] = code

@@ -21,12 +21,12 @@ def add_by_group(groups: Ints1, columns: Floats2, sums: Floats2) -> int:
 @kernel
 def count_outcomes(codes: Indices, outcomes: Event, kinds: int, counts: Indices) -> int:
     """counts[codes[i] * kinds + outcomes[i]] += 1. Returns 1 unless every outcome is a whole number below `kinds`."""
-    for i in range(len(outcomes)):
-        value = outcomes[i]
-        if not (0.0 <= value < kinds and value == np.intp(value)):
-            return 1
-        counts[np.uint64(np.intp(codes[i]) * kinds + np.intp(value))] += np.uint32(1)
-    return 0
+    sound = True
+    for i in range(np.uint64(len(outcomes))):
+        outcome = np.uint64(np.intp(outcomes[i] if 0.0 <= outcomes[i] < kinds else 0.0))
+        sound &= outcomes[i] == np.intp(outcome)
+        counts[np.uint64(codes[i]) * np.uint64(kinds) + outcome] += np.uint32(1)
+    return 0 if sound else 1
 
 
 @kernel
