@@ -43,13 +43,13 @@ class MomentStream(StreamingModel):
     def learn_one(self, x: Any, key: Any = None, *, time: Any = None) -> Self:
         """Add one row: a number, a sequence, or a mapping from column names."""
         stream = self._stream
-        if stream is None or (row := as_row(x, stream.schema)) is None:
-            return self.update(
-                one_row(x, stream.schema if stream else None), by=None if key is None else [key], time=time
-            )
-        kernel, head, last = learn_moments(), row[:-1], row[-1]
-        stream.learn(key, time, lambda lines, slot, *fading: kernel(lines, slot, head, last, len(row), *fading))
-        return self
+        if stream is not None and (row := as_row(x, stream.schema)) is not None:
+            kernel, head, last = learn_moments(), row[:-1], row[-1]
+            if self._event(
+                stream, key, time, lambda lines, slot, *fade: kernel(lines, slot, head, last, len(row), *fade)
+            ):
+                return self
+        return self.update(one_row(x, stream.schema if stream else None), by=None if key is None else [key], time=time)
 
 
 class MomentQueries:

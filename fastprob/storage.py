@@ -46,7 +46,7 @@ class Saveable:
         model = {"parameters": self._parameters(), "state": self._export()}
         header = {"format": FORMAT, "version": VERSION, "kind": _kind_of(type(self)), "model": _encode(model, arrays)}
         target = Path(path).resolve()
-        partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+        partial = target.with_name(f".{target.name[:100]}.{uuid.uuid4().hex}.partial")
         try:
             with partial.open("xb") as file:
                 with zipfile.ZipFile(file, "w") as archive:

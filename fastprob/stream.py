@@ -59,13 +59,8 @@ class Stream:
     ) -> None:
         self.algebra, self.width, self.schema, self.settings = algebra, width, schema, settings
         self.lines, self.size = records, records.shape[1]  # a line is a record, then any notes of the model's own
-        self._lock, self._keys, self._clocks, self.derived, self.express = (
-            threading.RLock(),
-            keys,
-            clocks,
-            None,
-            _NO_SLOTS,
-        )
+        self._lock, self._keys, self._clocks = threading.RLock(), keys, clocks
+        self.derived, self.express = None, _NO_SLOTS
         if clocks is not None:
             self.forgetting = Forgetting.of(settings["decay"], settings["half_life"])
             self._latest = float(clocks.max(initial=-math.inf))
@@ -115,6 +110,7 @@ class Stream:
         assert self.forgetting
         records[:, self.algebra.fading] *= np.exp(-self.forgetting.rate * np.fmax(ages, 0.0))[:, None]
         records[records[:, WEIGHT] < FADED] = 0.0
+        records[np.abs(records) < FADED] = 0.0
 
     def add(self, other: "Stream") -> None:
         """Merge in a stream that no one else is using. With `decay`, its rows follow ours."""

@@ -2,6 +2,7 @@
 
 import copy
 import threading
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any, ClassVar, Self
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from fastprob_kernels.statistic import COUNT
 
-from .data.batch import Batch, Schema
+from .data.batch import Batch, Missing, Schema
 from .data.containers import Array
 from .forgetting import Ages, Forgetting
 from .storage import Saveable, require
@@ -21,6 +22,7 @@ _STARTING = threading.Lock()
 class StreamingModel(Saveable):
     decay: float | None
     half_life: Any
+    missing: Missing
 
     _algebra: ClassVar[Algebra]
     _stream: Stream | None = None
@@ -36,12 +38,14 @@ class StreamingModel(Saveable):
     def _current(self) -> Stream | None:
         return self._stream
 
-    def _forgetting(self) -> Forgetting | None:
-        """Also checks that the settings are the ones that the model started with."""
+    def _check_settings(self) -> None:
         if self._stream:
             for name, value in self._settings().items():
                 if not _same(value, self._stream.settings[name]):
                     raise ValueError(f"{name} has changed since this model began to learn; start again to change it.")
+
+    def _forgetting(self) -> Forgetting | None:
+        self._check_settings()
         return Forgetting.of(self.decay, self.half_life)
 
     def _new_stream(self, batch: Batch, records: Array, ages: Ages | None) -> Stream:
@@ -82,6 +86,17 @@ class StreamingModel(Saveable):
                 ours, names=ours.names or theirs.names, key_names=ours.key_names or theirs.key_names
             )
 
+    def _event(self, stream: Stream, key: Any, time: Any, apply: Callable[[Array, int, float, float], Any]) -> bool:
+        """As `Stream.learn`. False leaves a doubtful key or time to the batch path, which drops it or explains it."""
+        self._check_settings()
+        try:
+            stream.learn(key, time, apply)
+        except ValueError:
+            if self.missing == "drop":
+                return False
+            raise
+        return True
+
     def __copy__(self) -> Self:
         """Two models must not share one stream."""
         return copy.deepcopy(self)
@@ -99,7 +114,7 @@ class StreamingModel(Saveable):
                 raise ValueError(f"Cannot merge models with different {name}: {value!r} and {theirs[name]!r}.")
         result = type(self)(**ours)
         for model in (self, other):
-            model._forgetting()
+            model._check_settings()
             if stream := model._current():
                 result._add(stream.copy())
         return result

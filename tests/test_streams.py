@@ -1,5 +1,6 @@
 """What every streaming model promises: forgetting, new keys at any time, and sharing between threads."""
 
+import enum
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -114,6 +115,15 @@ def test_absent_rows_do_not_move_the_clock():
     ("call", "message"),
     [
         (lambda: fp.Moments(decay=1.5), "decay must be"),
+        (lambda: fp.Moments(half_life="7"), "half_life must be"),
+        (
+            lambda: fp.Ridge().fit([[1]], [1]).learn_one([2], 2).set_params(alpha=2).learn_one(np.ones(1), 1.0),
+            "alpha has changed",
+        ),
+        (
+            lambda: fp.BayesianLinearRegression(fp.priors.Gaussian([0]), fit_intercept=False).sample_coef(),
+            "noise_variance=",
+        ),
         (lambda: fp.Moments(decay=0.5, half_life=1), "not both"),
         (lambda: fp.Moments(half_life=1).update([1]), "needs time="),
         (lambda: fp.Moments().update([1], time=[1]), "only with half_life"),
@@ -178,3 +188,45 @@ def test_threads_lose_nothing_and_see_no_half_update(make, tmp_path):
     finally:
         sys.setswitchinterval(interval)
     assert_array_equal(counts(model), [161, 161, 8000] + [1] * 160)
+
+
+@pytest.mark.parametrize("batch", [1, 20])
+def test_a_column_that_has_faded_out_does_not_blow_up(rng, batch):
+    X = np.column_stack([rng.normal(size=16_000), np.r_[[1.0, 0] * 10, np.zeros(15_980)]])
+    y, model, slopes = X @ [1, 5] + 0.1 * rng.normal(size=len(X)), fp.LinearRegression(decay=0.9), []
+    for at in range(0, len(X), batch):
+        model.learn_one(X[at], y[at]) if batch == 1 else model.partial_fit(X[at : at + batch], y[at : at + batch])
+        if at % 500 == 100:
+            slopes.append(model.coef_[1])
+    assert np.abs(slopes).max() < 7
+    assert (model.status_, slopes[-1]) == ("rank_deficient", 0)
+    assert np.abs(fp.rolling_regression(X, y, decay=0.9 if batch == 1 else 0.5).coef[30:, 1]).max() < 9
+
+
+@kinds
+def test_events_with_a_null_key_or_time_can_be_dropped(make):
+    model = feed_one(make(half_life="1D", missing="drop"), 1.0, 7, time="2026-01-01")
+    for key, time in ((np.nan, "2026-01-01"), (7, pd.NaT), (7, np.nan)):
+        feed_one(model, 1.0, key, time=time)
+    assert list(counts(model)) == [1]
+
+
+def test_one_moment_is_the_same_in_any_unit():
+    for milliseconds in range(100):
+        moment = np.datetime64("2026-01-01T00:00:11", "ms") + milliseconds
+        assert fp.Moments(half_life="1D").update([1], time=[moment.astype("M8[ns]")]).count(time=str(moment)) == 1
+
+
+def test_names_are_adopted_from_the_first_table():
+    table = pd.DataFrame({"a": [1.0], "b": [5.0]})
+    assert_array_equal(fp.Moments().learn_one([1, 5]).update(table).update(table[["b", "a"]]).mean(), [1, 5])
+
+
+def test_keys_of_another_width_or_class_find_their_own():
+    class Arm(str, enum.Enum):  # noqa: UP042
+        B = "b"
+
+    model = fp.GammaPoisson().update([1, 1], by=np.array(["a", "b"])).learn_one(1, Arm.B).learn_one(1, "bb")
+    assert (list(model.keys_), list(model.count())) == (["a", "b", "bb"], [1, 2, 1])
+    narrow = fp.GammaPoisson().update([1], by=np.array([1], "i1"))
+    assert list(narrow.count(keys=np.array([257, 1.5, 1]))) == [0, 0, 1]

@@ -11,11 +11,14 @@ from fastprob_kernels.sums import merge_sums
 
 from ..data.batch import Batch, Missing, Schema
 from ..data.containers import Array
+from ..data.events import one_row
 from ..forgetting import Forgetting, age_batch, refuse_if_forgetful
 from ..stream import Algebra
 from ..streaming import StreamingModel
 from .comparing import chance_of_largest
 from .sums import LOG_BASE, NU, TAU, add_to, sum_statistics
+
+_NUMBER = int | float | np.integer | np.floating | np.bool_
 
 
 class ExponentialFamily(StreamingModel):
@@ -174,18 +177,17 @@ class ExponentialFamily(StreamingModel):
     def learn_one(self, x: Any, key: Any = None, *, time: Any = None, **extras: Any) -> Self:
         """Add one observation."""
         self._check_extras(extras)
-        stream, values = self._stream, (x, *extras.values())
-        plain = all(
-            isinstance(value, int | float | np.integer | np.floating | np.bool_) and math.isfinite(value)
-            for value in values
+        stream, extras = self._stream, {name: value for name, value in extras.items() if value is not None}
+        if stream and all(isinstance(value, _NUMBER) and math.isfinite(value) for value in (x, *extras.values())):
+            value, numbers = np.float64(x), {name: np.float64(value) for name, value in extras.items()}
+            if self.in_support(value, **numbers):
+                statistics = self.statistics(value, **numbers)
+                if self._event(stream, key, time, lambda lines, slot, *fade: add_to(lines[slot], statistics, *fade)):
+                    return self
+        rows = {name: [value] for name, value in extras.items()}
+        return self.update(
+            one_row(x, None) if hasattr(x, "keys") else [x], by=None if key is None else [key], time=time, **rows
         )
-        numbers = {name: np.float64(value) for name, value in extras.items()} if plain else {}
-        if stream is None or not plain or not self.in_support(np.float64(x), **numbers):
-            rows = {name: [value] for name, value in extras.items()}
-            return self.update([x], by=None if key is None else [key], time=time, **rows)
-        statistics = self.statistics(np.float64(x), **numbers)
-        stream.learn(key, time, lambda lines, slot, *fading: add_to(lines[slot], statistics, *fading))
-        return self
 
     def fit_prior(self) -> Self:
         """Replace the prior by the one under which all the keys' data is likeliest (empirical Bayes)."""
@@ -255,7 +257,7 @@ class ExponentialFamily(StreamingModel):
 
 def positive(**parameters: Any) -> dict[str, Any]:
     for name, value in parameters.items():
-        if not isinstance(value, int | float | np.integer | np.floating) or not 0 < value < math.inf:
+        if not isinstance(value, _NUMBER) or not 0 < value < math.inf:
             raise ValueError(f"{name} must be a positive number, not {value!r}.")
     return {name: float(value) for name, value in parameters.items()}
 

@@ -4,15 +4,39 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy.special import betainc, betainccinv, betaincinv, betaln, expit
 
 from ..data.containers import Array
 
 _STEPS = 1000  # no interval of the grid holds more than about two of these shares of the maximum's distribution
 
 
+class _BetaLogOdds:
+    """A vague Beta has much of its mass nearer 0 or 1 than a float can tell, but its log odds rank the same."""
+
+    @staticmethod
+    def cdf(t: Any, a: Any, b: Any) -> Any:
+        near, far, size = np.where(t < 0, a, b), np.where(t < 0, b, a), np.abs(t)
+        remote = np.exp(np.minimum(-near * size - np.log(near) - betaln(a, b), 0))
+        tail = np.where(size < 600, betainc(near, far, expit(-size)), remote)
+        return np.where(t < 0, tail, 1 - tail)
+
+    @staticmethod
+    def ppf(q: Any, a: Any, b: Any) -> Any:
+        def log_of(x: Any, share: Any, shape: Any) -> Any:
+            return np.where(x > 1e-250, np.log(np.maximum(x, 1e-250)), (np.log(share * shape) + betaln(a, b)) / shape)
+
+        return log_of(betaincinv(a, b, q), q, a) - log_of(betainccinv(b, a, q), 1 - q, b)
+
+    @staticmethod
+    def isf(q: Any, a: Any, b: Any) -> Any:
+        return -_BetaLogOdds.ppf(q, b, a)
+
+
 def chance_of_largest(marginals: Any) -> Array:
     """For a frozen scipy distribution whose parameters have keys on their first axis. Other axes are compared apart."""
-    family, parameters = marginals.dist, np.broadcast_arrays(*marginals.args, *marginals.kwds.values())
+    family = _BetaLogOdds if marginals.dist.name == "beta" and not marginals.kwds else marginals.dist
+    parameters = np.broadcast_arrays(*marginals.args, *marginals.kwds.values())
 
     def chances(column: tuple[int, ...]) -> Array:
         def ask(method: str, points: Any, keys: Any) -> Array:

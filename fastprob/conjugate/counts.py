@@ -110,7 +110,7 @@ class BetaBernoulli(_Beta):
             except (TypeError, ValueError):
                 pass
         super().learn_one(x, key, time=time, **{} if trials is None else {"trials": trials})
-        if self._stream and not self._stream.forgetting and type(key) in (int, str, np.int64, type(None)) and x == x:
+        if self._stream and not self._stream.forgetting and type(key) in (int, str, np.int64, type(None)):
             self._key_type = type(key)
         return self
 

@@ -1,6 +1,6 @@
 """The probabilities of several categories. `tau` counts each one, and `nu` is their total."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any, Self
 
@@ -13,7 +13,7 @@ from ..data.grouping import Grouping
 from ..data.keys import key_columns, plain_values, show
 from .base import ExponentialFamily, is_count
 from .comparing import maximise_evidence
-from .sums import OneHot
+from .sums import OneHot, add_to
 
 
 class DirichletCategorical(ExponentialFamily):
@@ -29,7 +29,8 @@ class DirichletCategorical(ExponentialFamily):
     support = "codes from 0 to one less than the number of categories, or rows of whole counts"
 
     def __init__(self, concentration: Any, **options: Any) -> None:
-        labelled = isinstance(concentration, Mapping)
+        if labelled := hasattr(concentration, "keys"):  # a mapping, or a pandas Series
+            concentration = dict(concentration)
         values = np.array(list(concentration.values()) if labelled else concentration, float)
         if values.ndim != 1 or len(values) < 2 or not ((values > 0) & (values < np.inf)).all():
             raise ValueError("concentration must hold a positive number for each of two or more categories.")
@@ -46,6 +47,15 @@ class DirichletCategorical(ExponentialFamily):
 
     def update(self, x: Any, sample_weight: Any = None, by: Any = None, time: Any = None, **extras: Any) -> Self:
         """Add observations: 1-D codes or labels, or 2-D rows of counts."""
+        table: Any = as_frame(x, "x") if self._codes else None
+        if table is not None and len(table.shape) == 2:
+            roles = [[role] if isinstance(role, str) else role for role in (sample_weight, by, time)]
+            named = {name for role in roles if isinstance(role, list) for name in role if isinstance(name, str)}
+            if len(rest := [name for name in table.columns if name not in named]) == 1:  # a column of labels
+                x, (sample_weight, by, time) = (
+                    table[rest[0]],
+                    (_column(table, role) for role in (sample_weight, by, time)),
+                )
         if self._codes and len(frame.shape if (frame := as_frame(x, "x")) is not None else plain_values(x).shape) == 1:
             grouping = Grouping(key_columns(x, "x"))
             if unknown := [label for label in grouping.keys if label not in self._codes]:
@@ -56,9 +66,13 @@ class DirichletCategorical(ExponentialFamily):
 
     def learn_one(self, x: Any, key: Any = None, *, time: Any = None, **extras: Any) -> Self:
         """Add one code or label, or one row of counts."""
-        if self._codes and not (self._stream and isinstance(x, Hashable) and x in self._codes):
-            return self.update([x], by=None if key is None else [key], time=time, **extras)
-        return super().learn_one(self._codes[x] if self._codes else x, key, time=time, **extras)
+        if not self._codes or hasattr(x, "keys"):
+            return super().learn_one(x, key, time=time, **extras)
+        if (stream := self._stream) and isinstance(x, Hashable) and x in self._codes and not extras:
+            statistics = self.statistics(np.float64(self._codes[x]))
+            if self._event(stream, key, time, lambda lines, slot, *fade: add_to(lines[slot], statistics, *fade)):
+                return self
+        return self.update([x], by=None if key is None else [key], time=time, **extras)
 
     def _check_batch(self, batch: Batch) -> None:
         X, size = batch.X, len(self.prior()[0])
@@ -126,6 +140,11 @@ class DirichletCategorical(ExponentialFamily):
         return maximise_evidence(
             self, records, lambda z: {"concentration": self._labelled(guess * np.exp(z))}, len(guess)
         )
+
+
+def _column(table: Any, role: Any) -> Any:
+    names = isinstance(role, list) and all(isinstance(name, str) and name in table.columns for name in role)
+    return table[role] if names or isinstance(role, str) else role
 
 
 def _others(tau: Array) -> Array:

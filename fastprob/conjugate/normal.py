@@ -3,7 +3,8 @@
 `tau` is (centre, scatter matrix, degrees of freedom), and `nu` is the centre's weight.
 """
 
-from typing import Any, NamedTuple
+from types import SimpleNamespace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.special import multigammaln
@@ -44,6 +45,10 @@ class _Normal(MomentStream, ExponentialFamily):  # type: ignore[misc]
     @property
     def _size(self) -> int:
         return int(np.size(self.parameters["mean"]))
+
+    def update(self, x: Any, sample_weight: Any = None, by: Any = None, time: Any = None) -> Self:  # type: ignore[override]
+        """Add observations. A weight is a number of repeats."""
+        return super().update(x, sample_weight, by, time)
 
     def _check_batch(self, batch: Batch) -> None:
         if batch.schema.features != self._size:
@@ -159,7 +164,13 @@ class NormalInverseWishart(_Normal):
         if np.ndim(nu):  # scipy's multivariate distributions take one model, so many keys give a list
             return [self._student(each, kappa) for *each, kappa in zip(*tau, nu, strict=True)]
         freedom = tau[2] - self._size + 1
-        return stats.multivariate_t(tau[0], tau[1] / (nu * freedom), freedom)
+        # scipy takes a shape whose columns differ much in scale to be singular, so it is given the factor instead.
+        student, shape = stats.multivariate_t(tau[0], np.eye(self._size), freedom), tau[1] / (nu * freedom)
+        root = np.linalg.cholesky(shape)
+        log_determinant, whitener = 2 * np.log(np.diagonal(root)).sum(), np.linalg.inv(root).T
+        student.shape = shape
+        student.shape_info = SimpleNamespace(U=whitener, log_pdet=log_determinant, rank=self._size, _M=shape)
+        return student
 
     def distribution(self, tau: Any, nu: Any) -> Any:
         """The two marginals, as scipy has no joint."""

@@ -123,7 +123,7 @@ class Batch:
         else:
             self.X, roles = numeric(X, "X"), {}
             for argument, value in given.items():
-                if isinstance(value, str):
+                if isinstance(value, str) and argument != "time":
                     raise ValueError(f"{argument}={value!r} names a column, but X is not a table.")
         shape = self.X.shape
         if len(shape) != 2 and not (flat and len(shape) == 1):
@@ -152,6 +152,8 @@ class Batch:
         self.grouping = None if by is None else self._read_keys(by)
         self.keys = self.grouping.keys if self.grouping else None
         self.schema = schema or Schema(features, self.X.names, roles, by is not None, key_names)
+        if learning and schema and schema.features and self.X.names and not schema.names:
+            self.schema = replace(schema, names=self.X.names)  # so that later tables are matched by name
 
     def read_outputs(self, first: bool) -> Numeric:
         """A numeric `y`. The `first` batch sets its columns, and later ones must match."""

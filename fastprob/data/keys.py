@@ -1,5 +1,6 @@
 """Keys and class labels: telling which are equal, naming them, and finding them among those a model knows."""
 
+from collections.abc import KeysView
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,8 @@ def _settle(values: Array, argument: str) -> Array:
     import pandas as pd
 
     kind = pd.api.types.infer_dtype(values)
+    if kind == "string" and set(map(type, values)) != {str}:  # such as the members of an enum
+        return _objects([str.__str__(value) for value in values])
     if kind in ("integer", "boolean", "floating", "mixed-integer-float"):
         return np.asarray(pd.Index(values.tolist()))
     if kind in ("date", "datetime", "datetime64"):
@@ -79,6 +82,7 @@ class KeyColumn:
 
 def plain_values(value: Any) -> Array:
     """An array of the values, without NumPy's habit of turning a mixed list into text."""
+    value = list(value) if isinstance(value, KeysView) else value
     if isinstance(value, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(value), np.array(None), value.data.astype(object))
     if isinstance(value, list | tuple) and value and not isinstance(value[0], list | np.ndarray):
@@ -154,7 +158,7 @@ def comparable(known: Array, keys: Array, argument: str = "by") -> tuple[Array, 
         if kinds == "UO":
             dtype = np.result_type(known, keys.astype(str))
         elif kinds in ("MM", "mm") and not all(
-            (a.astype(dtype).astype(a.dtype) == a).all() for a in (known[[0, -1]], keys)
+            (a.astype(dtype).astype(a.dtype) == a).all() for a in (np.array([known.min(), known.max()]), keys)
         ):
             dtype = known.dtype if dtype == keys.dtype else keys.dtype  # the finer unit cannot reach the other's dates
             if not all((a.astype(dtype).astype(a.dtype) == a).all() for a in (known, keys)):
@@ -172,11 +176,19 @@ def comparable(known: Array, keys: Array, argument: str = "by") -> tuple[Array, 
 
 def find(known: Array, keys: Array, argument: str = "by") -> Array:
     """Each key's position among the sorted `known`, or -1."""
-    known, keys = comparable(known, keys, argument)
     if not len(known):
         return np.full(len(keys), -1)
-    at = np.minimum(np.searchsorted(known, keys), len(known) - 1)
-    return np.where(known[at] == keys, at, -1)
+    probes = keys
+    if known.dtype != keys.dtype or keys.dtype == object:
+        # The few keys are put in the dtype of the many. One that does not survive that fails the comparison below.
+        comparable(known[:1], keys, argument)
+        try:
+            with np.errstate(invalid="ignore", over="ignore"):
+                probes = keys.astype(known.dtype, copy=False)
+        except OverflowError:
+            known, probes = comparable(known, keys, argument)
+    at = np.minimum(np.searchsorted(known, probes), len(known) - 1)
+    return np.where(np.equal(*comparable(known[at], keys, argument)), at, -1)
 
 
 def show(key: Any) -> str:

@@ -14,7 +14,7 @@ from .numeric import check_values, numeric
 def duration(value: Any, argument: str) -> tuple[float, bool]:
     """A positive number, or a timedelta in seconds; and whether it was a timedelta."""
     span, dated = math.nan, isinstance(value, str | datetime.timedelta | np.timedelta64)
-    if dated:
+    if dated and not (isinstance(value, str) and value.replace(".", "").strip().isdigit()):  # "7" has no unit
         import pandas as pd
 
         try:
@@ -33,6 +33,8 @@ def as_times(value: Any, dated: bool, span: str) -> Array:
     frame = as_frame(value, "time")
     times = np.asarray(value) if frame is None else columns_of(frame)[0].to_numpy()
     example = next((each for each in times.flat if each is not None), None) if times.dtype == object else None
+    if dated and times.dtype.kind in "fO" and example is None and np.isnan(times.astype(float)).all():
+        return np.full(times.shape, "NaT", "M8[s]")
     stamps = times.dtype.kind in "MU" or isinstance(example, str | datetime.date | np.datetime64)
     if stamps != dated and times.size:
         problem = "timestamps, so {} must be a duration" if stamps else "numbers, so {} must be a number too"
@@ -55,7 +57,8 @@ def read_times(value: Any, dated: bool, span: str, drop: bool) -> Array:
     if times.ndim > 1:
         raise ValueError(f"time must be 1-D, but has shape {times.shape}.")
     if dated:
-        times = (times - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+        whole, second = times.astype("M8[s]"), np.timedelta64(1, "s")  # apart, so that the unit cannot affect rounding
+        times = (whole - np.datetime64(0, "s")) / second + (times - whole) / second
     values = numeric(np.atleast_1d(times), "time")
     if len(values.blocks[0][0]):
         check_values(values, drop)

@@ -43,6 +43,12 @@ class GaussianLinearModel(RegressorMixin, StreamingModel, LinearModel):  # type:
         tags.target_tags.multi_output = True
         return tags
 
+    def set_params(self, **parameters: Any) -> Self:
+        if self._stream:
+            self._stream.learn_kernel = None  # so that the next event checks the settings
+        super().set_params(**parameters)
+        return self
+
     def _reduce(self, batch: Batch, forgetting: Forgetting | None, first: bool) -> Stream | None:
         outputs = batch.read_outputs(first)
         if not batch.rows:
@@ -110,9 +116,11 @@ class GaussianLinearModel(RegressorMixin, StreamingModel, LinearModel):  # type:
                     np.append(row, outputs[:-1]) if len(outputs) > 1 else row,
                     outputs[-1],
                 )
-                stream.learn(key, time, lambda lines, slot, *fading: kernel(lines, slot, head, last, width, *fading))
-                stream.learn_kernel = kernel if len(outputs) == 1 else None
-                return self
+                if self._event(
+                    stream, key, time, lambda lines, slot, *fade: kernel(lines, slot, head, last, width, *fade)
+                ):
+                    stream.learn_kernel = kernel if len(outputs) == 1 else None
+                    return self
         given = {
             "y": one_row(y, None) if np.ndim(y) or hasattr(y, "keys") else [y],
             "by": None if key is None else [key],

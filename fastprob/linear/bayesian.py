@@ -107,6 +107,7 @@ class BayesianLinearRegression(GaussianLinearModel):
         if not spread:
             return (means[:, outputs],)
         assert isinstance(fit, PosteriorFit)
+        fit.belief.require_noise(fit.data.records)
         variances = np.empty(batch.rows)
         for_each_row(batch, leverages, models, fit.records, stream.width, variances)
         widths = np.where(np.isnan(means), np.nan, np.sqrt(1 + variances)[:, None])
@@ -193,6 +194,7 @@ class BayesianLinearRegression(GaussianLinearModel):
             asked = selected_keys([keys] if is_lone(keys) else keys)[0] if not records[:, WEIGHT].all() else None
             if asked is not None and not (seen := stream.take(asked)[0]).all():
                 raise unseen_key(asked[~seen])
+        belief.require_noise(records)
         posteriors, generator = belief.update(records)[0], np.random.default_rng(rng)
         shape = 1 if size is None else size, len(records), belief.outputs
         draws = generator.standard_normal((*shape, belief.features + 1))

@@ -101,6 +101,11 @@ class Belief:
         freedom = 2 * self.shape + records[:, COUNT] - self.flat + lost
         return np.where(freedom > 1e-9, freedom, np.nan)
 
+    def require_noise(self, records: Array) -> None:
+        """A model that answers for any key must have something to say about that key's noise."""
+        if self.proper and not (self.noise or self.shape) and (records[:, COUNT] < 1).any():
+            raise ValueError("With less than one row, the noise is unknown: give noise_variance= or noise_prior=.")
+
     def _learn(self, records: Array) -> Array:
         """Maximise the evidence over one precision for the unit-scaled columns, so that units cannot matter."""
         factors = self.factors(self._add(records, np.zeros((len(records), self.features))))

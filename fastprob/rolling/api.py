@@ -132,7 +132,7 @@ def rolling_regression(
         message = f"{deficient:,} windows are rank_deficient: their fits are those of least norm, with NaN errors."
         warnings.warn(message, FitWarning, stacklevel=2)
 
-    answers[windows.rows_at(windows.starts), :, -1] = np.nan  # a key's first row has no forecast
+    answers[windows.rows_at(windows.starts[: batch.rows]), :, -1] = np.nan  # a key's first row has no forecast
     answers = answers if batch.schema.outputs else answers[:, 0]
     forecast = answers[..., -1]
     n_obs = counts if windows.forgetting else counts.astype(int)

@@ -87,7 +87,7 @@ class Windows:
 
     def _fading(self, y: Numeric | None) -> Array:
         """The log of what each position keeps of the past before it. With `decay`, a dropped row takes nothing."""
-        if self.forgetting is None:
+        if self.forgetting is None or not self.batch.rows:
             return _NONE
         if self.forgetting.timed:
             steps = np.diff(self._times, prepend=self._times[0])

@@ -86,6 +86,8 @@ def _admit(lines: Floats2, slot: int, x: Event, y: float, width: int, keep: floa
     if finite and keep != 1.0:
         keep = keep if lines[slot, WEIGHT] * keep > FADED else 0.0
         lines[slot, COUNT], lines[slot, WEIGHT] = lines[slot, COUNT] * keep, lines[slot, WEIGHT] * keep
+        for at in range(MEAN, lines.shape[1]):
+            put(lines, slot, at, 0, 0.0 if abs(get(lines, slot, at, 0)) < FADED else get(lines, slot, at, 0))
     return finite
 
 

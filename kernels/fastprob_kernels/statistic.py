@@ -16,7 +16,7 @@ from .systems import System, entry, gather, scatter, set_entry, stretch
 from .vecmath import two_sum
 
 COUNT, WEIGHT, LOG_WEIGHT, MEAN = range(4)
-FADED = 1e-290  # a weight that forgetting has brought below this is gone
+FADED = 1e-290  # whatever forgetting has brought below this is gone; left to turn subnormal, it would stop fading
 
 
 @inline

@@ -132,6 +132,8 @@ def _merge(
     for i in range(width):
         for j in range(i, width):
             store(target, position(width, i, j), 0, entry(factor, i, j))
+    for at in range(MEAN, position(width, width, width)):
+        store(target, at, 0, where(absolute(load(target, at, 0)) < FADED, 0.0, load(target, at, 0)))
 
 
 @helper

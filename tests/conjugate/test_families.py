@@ -223,6 +223,32 @@ def test_prob_best_equals_the_integral(counts):
     assert_allclose(model.prob_best(), expected, atol=2e-5)
 
 
+@pytest.mark.parametrize("vague", [1e-2, 1e-6])
+def test_prob_best_under_a_vague_prior(vague):
+    """Half the time the untried arm is near 1, and then all three are equally likely to be nearest."""
+    model = fp.BetaBernoulli(vague, vague).update([0, 1, 5], trials=[0, 1, 5], by=list("abc"))
+    assert model.prob_best()[0] == pytest.approx(1 / 6, abs=vague / 2 + 2e-5)
+
+
+def test_wishart_predictive_with_columns_of_unlike_scale(rng):
+    X, units = rng.normal(size=(50, 2)), np.array([1e7, 1.0])
+    plain, scaled = (fp.NormalInverseWishart([0, 0], 1, 4, u**2).update(X * u).predictive() for u in (1.0, units))
+    assert_allclose(scaled.logpdf(X * units), plain.logpdf(X) - np.log(1e7))
+    assert_allclose(plain.logpdf(X), stats.multivariate_t(plain.loc, plain.shape, plain.df).logpdf(X))
+    assert_allclose(
+        scaled.rvs(50_000, random_state=0).std(axis=0) / units, plain.rvs(50_000, random_state=0).std(axis=0), rtol=0.03
+    )
+
+
+def test_dirichlet_keeps_names():
+    model = (
+        fp.DirichletCategorical(pd.Series([1.0, 1.0], index=[1, 0])).update([1, 1]).learn_one(0).learn_one({0: 0, 1: 3})
+    )
+    assert_allclose(model.mean(), [6 / 8, 2 / 8])
+    table = pd.DataFrame({"colour": ["b", "a", "b"], "shop": [1, 2, 1]})
+    assert_allclose(fp.DirichletCategorical({"a": 1, "b": 1}).update(table, by="shop").mean()[:, 1], [3 / 4, 1 / 3])
+
+
 def test_prob_best_with_ties_and_unseen_keys():
     assert_allclose(fp.BetaBernoulli(1e-3, 1e-3).prob_best(keys=["a", "b"]), 0.5)
     model = fp.NormalNormal().update([1.0], by=["a"])

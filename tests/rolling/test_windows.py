@@ -142,3 +142,9 @@ def test_moments_equal_pandas_and_a_flat_window_has_no_variance(rng):
 def test_bad_input(options, message):
     with pytest.raises(ValueError, match=message):
         fp.rolling_moments(**{"X": [1, 2, 3], **options})
+
+
+@pytest.mark.parametrize("options", [{"window": 5}, {"decay": 0.9}, {"half_life": 1, "time": []}])
+def test_no_rows(options):
+    assert fp.rolling_regression(np.empty((0, 2)), [], **options).coef.shape == (0, 2)
+    assert fp.rolling_moments(np.empty((0, 2)), **options).cov().shape == (0, 2, 2)
