@@ -20,7 +20,7 @@ from .data.containers import Array
 from .data.numeric import Numeric, check_values
 from .parallel import WORTH_SHARING, share
 
-_IN_ORDER, _ZERO = np.empty(0, np.uint32), np.zeros(1, np.int64)
+IN_ORDER, ZERO = np.empty(0, np.uint32), np.zeros(1, np.int64)
 _PIECE_VALUES = 2**16
 
 
@@ -37,7 +37,7 @@ class Rows:
         self.source, self.width = describe(blocks, self.weighted, self.drop)
         self.piece_rows = max(_PIECE_VALUES // self.width, 16 * self.width)  # fills the cache, and dwarfs its result
         if batch.grouping is None or predicting:
-            self.starts, self.stops, self.order = _ZERO, self.source[0, ROWS : ROWS + 1], _IN_ORDER
+            self.starts, self.stops, self.order = ZERO, self.source[0, ROWS : ROWS + 1], IN_ORDER
             self.longest = self._total = batch.rows
         else:
             self._span(*batch.grouping.spans)

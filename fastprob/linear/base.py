@@ -60,12 +60,19 @@ class GaussianLinearModel(RegressorMixin, StreamingModel, LinearModel):  # type:
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, by: Any = None, time: Any = None) -> Self:
         """Fit one model, or one for each key in `by`. `y` may have many columns; weights are precisions."""
+        if type(X) is type(y) is ndarray and sample_weight is by is time is None and (stream := self._fit_plain(X, y)):
+            self._stream = stream
+            return self
         batch = self._training_batch(X, {"y": y, "sample_weight": sample_weight, "by": by, "time": time}, None)
         stream = self._fit_batch(batch)
         if stream.derived.troubled:
             warn_of(stream.derived.outcomes[:, STATUS], batch.schema.grouped)
         self._stream = stream
         return self
+
+    def _fit_plain(self, X: Array, y: Array) -> Stream | None:
+        """A short cut for bare arrays, if there is one that gives an ok fit."""
+        return None
 
     def _fit_batch(self, batch: Batch) -> Stream:
         """A new stream of the batch, solved."""

@@ -6,16 +6,19 @@ import numpy as np
 
 from fastprob_kernels import refinement
 from fastprob_kernels.least_squares import PENDING_QR, factorise_and_solve, residual_products, solve_ridge
-from fastprob_kernels.statistic import LOG_WEIGHT, WEIGHT
+from fastprob_kernels.moments import reduce_moments
+from fastprob_kernels.source import CODES, ROWS, describe
+from fastprob_kernels.statistic import LOG_WEIGHT, WEIGHT, record_size
 from fastprob_kernels.status import STATUS
 
 from ..data.containers import Array
 from ..fit import Fit, invert_records
 from ..forgetting import refuse_if_forgetful
 from ..parallel import share
-from ..passes import Rows, in_pieces, reduce_to_factors, reduce_to_moments, refactor_by_qr, solve_cost
+from ..passes import IN_ORDER, ZERO, Rows, in_pieces, reduce_to_factors, reduce_to_moments, refactor_by_qr, solve_cost
 
 _REFINEMENTS = 4
+_SMALL = 2**14  # values; few enough to be one piece
 
 
 def solve(records: Array, features: int, width: int, alpha: float, centred: bool) -> tuple[Array, Array, Array]:
@@ -46,6 +49,28 @@ def reduce_and_solve(
     refactor_by_qr(rows, records, pending[outcomes[pending, STATUS] == PENDING_QR])
     solutions[pending], outcomes[pending], delicate = solve(records.take(pending, 0), features, width, alpha, centred)
     return records, solutions, outcomes, pending[delicate]
+
+
+def solve_small(X: Array, y: Array, alpha: float) -> "LeastSquaresFit | None":
+    """`reduce_and_solve` for one model of a few plain rows, where its bookkeeping would take longer than the fit.
+
+    None means that the arrays are anything else, or that the fit was not plainly ok.
+    """
+    if (
+        X.ndim != 2
+        or y.shape != X.shape[:1]
+        or not 0 < X.size <= _SMALL
+        or X.dtype not in CODES
+        or y.dtype not in CODES
+    ):
+        return None
+    source, width = describe(((X,), (y,)), False, False)
+    records, solutions, outcomes = np.empty((1, record_size(width))), np.empty((1, 1, width + 1)), np.empty((1, 3), int)
+    if reduce_moments(ZERO, source[0, ROWS : ROWS + 1], records, source, IN_ORDER):
+        return None
+    if factorise_and_solve(records, solutions, outcomes, alpha, width):
+        return None
+    return LeastSquaresFit(None, records, solutions, outcomes, alpha, True)
 
 
 def refine(fit: "LeastSquaresFit", rows: Rows, models: Array) -> None:

@@ -3,14 +3,14 @@
 import math
 from typing import Any
 
-from ..data.batch import Batch, Missing
+from ..data.batch import Batch, Missing, Schema
 from ..data.containers import Array
 from ..estimator import Unseen, check_number
 from ..passes import Rows
 from ..storage import require
 from ..stream import Stream
 from .base import GaussianLinearModel
-from .fit import LeastSquaresFit, reduce_and_solve, refine, solve
+from .fit import LeastSquaresFit, reduce_and_solve, refine, solve, solve_small
 
 
 class _LeastSquares(GaussianLinearModel):
@@ -25,6 +25,21 @@ class _LeastSquares(GaussianLinearModel):
             "decay": self.decay,
             "half_life": self.half_life,
         }
+
+    def _fit_plain(self, X: Array, y: Array) -> Stream | None:
+        if not (
+            self.decay is self.half_life is None
+            and self.fit_intercept is True
+            and self.missing == self.unseen == "raise"
+        ):
+            return None
+        settings = self._settings()
+        if (fit := solve_small(X, y, settings["alpha"])) is None:
+            return None
+        features = X.shape[1]
+        stream = Stream(self._algebra, features + 1, Schema(features, None, {}, False), settings, None, fit.records)
+        stream.derived = fit
+        return stream
 
     def _fit_batch(self, batch: Batch) -> Stream:
         if self.decay is not None or self.half_life is not None or batch.time is not None:

@@ -32,7 +32,7 @@ from .newton_state import (
     Progresses,
 )
 from .newton_step import advance, forget, switch_to_firth, try_step
-from .simd import scratch
+from .simd import prefetch, scratch
 from .source import HEIGHT, WEIGHTED, WIDTH, Reader, new_reader, read, set_frame
 from .statistic import COUNT, LOG_WEIGHT, MEAN, WEIGHT, position
 from .status import EMPTY, ITERATIONS, RANK, STATUS
@@ -129,6 +129,13 @@ def _take_frame(reader: Reader, fit: Fit) -> None:
 
 
 @inline
+def _prefetch_row(table: Floats2, row: int) -> None:
+    first = int(np.intp(table.ctypes.data)) + row * table.strides[0]
+    for line in range(first, first + min(table.strides[0], 1024), 64):
+        prefetch(line)
+
+
+@inline
 def _fit_each(
     groups: Any, state: Any, space: Any, reader: Reader, nulls: Floats3, alpha: float, centred: bool, limit: int
 ) -> None:
@@ -138,6 +145,8 @@ def _fit_each(
     fit, depth = Fit(state[0][0], state[1], state[2], source[0, WIDTH]), len(spare)
     for span in range(len(starts)):
         _begin(fit, records[span], solutions[span, 0], outcomes[span], bases[span], alpha, centred, limit, False)
+        _prefetch_row(records, span + 1)
+        _prefetch_row(curvatures, span)
         stale = True
         while fit.progress.request != DONE:
             start_pass(fit.width, sums, totals)

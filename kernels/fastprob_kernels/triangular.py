@@ -25,9 +25,11 @@ from .systems import (
 @helper
 def cholesky(a: System, width: int) -> None:
     """Factor in place. A pivot that is not positive leaves a row of zeros, which `growth` reports."""
+    following = entry(a, 0, 0)
     for i in range(width):
-        pivot = entry(a, i, i)
-        inverse = where(pivot > 0.0, 1.0 / pivot, 0.0)
+        inverse = where(following > 0.0, 1.0 / following, 0.0)
+        if i + 1 < width:  # in a register, so that the next division need not wait for the stores below
+            following = fma(entry(a, i, i + 1) * inverse * -1.0, entry(a, i, i + 1), entry(a, i + 1, i + 1))
         for k in range(i + 1, width):
             add_row(a, k, entry(a, i, k) * inverse * -1.0, a, i, k, width)
         root = sqrt(inverse)

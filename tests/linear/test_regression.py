@@ -47,6 +47,16 @@ def test_ridge_inference_equals_its_twin(rng):
     assert_allclose([model.noise_cov_, model.aic_], [noise, 2 * (used + 1) - 2 * log_likelihood])
 
 
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i4"])
+def test_small_arrays_fit_exactly_as_lists_do(rng, dtype):
+    X, y = (part.astype(dtype) for part in regression(rng, 60, 4))
+    direct, general = fp.Ridge(0.3).fit(X, y), fp.Ridge(0.3).fit(X.tolist(), y.tolist())
+    assert direct.summary().equals(general.summary())
+    assert_array_equal(direct.partial_fit(X, -y).coef_, general.partial_fit(X, -y).coef_)
+    with pytest.raises(ValueError, match="X has a NaN or null in column 0, row 0"):
+        direct.fit(X * np.nan, y)
+
+
 def test_many_outputs(rng):
     X, _ = regression(rng, 60, 3)
     Y = pd.DataFrame(X @ rng.normal(size=(3, 2)) + rng.normal(size=(60, 2)), columns=["up", "down"])
