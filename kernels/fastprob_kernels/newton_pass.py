@@ -43,6 +43,29 @@ def _leverage(fit: Fit, panel: Floats2, r: int, root: Vector, work: Floats2) -> 
     return squares
 
 
+@inline
+def _predict(vectors: Floats2, panel: Floats2, count: int, width: int, work: Floats2, runs: Ints1, fetch: bool) -> None:
+    """Put eta in work[width], and its change by the step in the next row.
+
+    A pass with no products to hide behind has this `fetch` half of the next panel, and its gradient the other half.
+    """
+    for r in range(0, count, 2 * LANES):  # two vectors at a time hide the sums' latency; the second may be scrap
+        eta = next_eta = splat(vectors[POINT, 0])
+        change = next_change = splat(vectors[STEP, 0])
+        for j in range(width - 1):
+            if fetch:
+                line = np.uint64((r // (2 * LANES) * (width - 1) + j) * LANES) >> np.uint64(3)
+                prefetch(runs[line >> np.uint64(4)] + 64 * np.intp(line & np.uint64(15)))
+            x, next_x = load(panel, j, r), load(panel, j, r + LANES)
+            point, step = entry(vectors, POINT, j + 1), entry(vectors, STEP, j + 1)
+            eta, change = fma(x, point, eta), fma(x, step, change)
+            next_eta, next_change = fma(next_x, point, next_eta), fma(next_x, step, next_change)
+        store(work, width, r, eta)
+        store(work, width + 1, r, change)
+        store(work, width, r + LANES, next_eta)
+        store(work, width + 1, r + LANES, next_change)
+
+
 @helper
 def add_panel(
     fit: Fit, panel: Floats2, count: int, weighted: bool, runs: Ints1, work: Floats2, sums: Floats2, totals: Floats1
@@ -52,18 +75,10 @@ def add_panel(
     features, request = width - 1, progress.request
     etas = residuals = width
     changes = roots = width + 1
-    for r in range(0, count, 2 * LANES):  # two vectors at a time hide the sums' latency; the second may be scrap
-        eta = next_eta = splat(vectors[POINT, 0])
-        change = next_change = splat(vectors[STEP, 0])
-        for j in range(features):
-            x, next_x = load(panel, j, r), load(panel, j, r + LANES)
-            point, step = entry(vectors, POINT, j + 1), entry(vectors, STEP, j + 1)
-            eta, change = fma(x, point, eta), fma(x, step, change)
-            next_eta, next_change = fma(next_x, point, next_eta), fma(next_x, step, next_change)
-        store(work, etas, r, eta)
-        store(work, changes, r, change)
-        store(work, etas, r + LANES, next_eta)
-        store(work, changes, r + LANES, next_change)
+    if request == GRADIENT:  # two calls, so that each is compiled for its own case
+        _predict(vectors, panel, count, width, work, runs, True)
+    else:
+        _predict(vectors, panel, count, width, work, runs, False)
 
     unit, root_unit = splat(1.0 / progress.mass), splat(1.0 / math.sqrt(progress.mass))
     rows = losses = product = level = splat(0.0)
@@ -98,8 +113,9 @@ def add_panel(
     for j in range(features):
         even, odd = splat(0.0), splat(0.0)
         if request == GRADIENT:
+            half = runs[(features + 1 + j) >> 1] + ((features + 1 + j) & 1) * 4 * HEIGHT
             for r in range(0, count, LANES):
-                prefetch(runs[j] + 8 * r)
+                prefetch(half + 4 * r)
                 even, odd = odd, fma(load(panel, j, r), load(work, residuals, r), even)
         else:
             for r in range(0, count, LANES):

@@ -212,7 +212,7 @@ def _next_request(fit: Fit, move: float, decrement: float, settled: float) -> in
     if not progress.thrifty:
         return CURVATURE
     if progress.decrement == np.inf:
-        return GRADIENT if progress.borrowed else CURVATURE
+        return GRADIENT if progress.borrowed and not progress.trial else CURVATURE
     rate = decrement / progress.decrement
     coming = move * rate
     if progress.borrowed:
