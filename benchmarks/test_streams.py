@@ -20,7 +20,11 @@ def outcomes(events, keys):
 
 
 def rates_pandas(data):
-    return lambda: pd.Series(data.x).groupby(data.by).agg(["sum", "size"]).eval("(sum + 1) / (size + 2)")
+    def rates():
+        totals = pd.Series(data.x).groupby(data.by).agg(["sum", "size"])
+        return ((totals["sum"] + 1) / (totals["size"] + 2)).to_numpy()
+
+    return rates
 
 
 def rates_polars(data):
