@@ -10,6 +10,7 @@ from fastprob_kernels.status import RANK
 from fastprob_kernels.uncertainty import invert
 
 from .data.containers import Array
+from .forgetting import refuse_if_forgetful
 from .parallel import share
 from .passes import solve_cost
 
@@ -55,6 +56,9 @@ class Fit(ABC):
     @property
     def n_obs(self) -> Array:
         return self.records[:, COUNT].astype(float if self.forgetful else np.int64)
+
+    def _require_likelihood(self) -> None:
+        refuse_if_forgetful(self.forgetful, "The likelihood, and so AIC and BIC,")
 
     @abstractmethod
     def _invert(self, correlations: bool) -> tuple[Array, Array]:

@@ -35,8 +35,7 @@ class _Beta(ExponentialFamily):
     def mle_of(self, tau: Any, nu: Any) -> Any:
         return tau / (tau + nu)
 
-    def _mean(self, tau: Any, nu: Any) -> Any:
-        return tau / (tau + nu)
+    _mean = mle_of
 
     def _var(self, tau: Any, nu: Any) -> Any:
         return tau / (tau + nu) * (nu / (tau + nu)) / (tau + nu + 1)

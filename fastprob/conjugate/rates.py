@@ -32,8 +32,7 @@ class _Gamma(ExponentialFamily):
     def mle_of(self, tau: Any, nu: Any) -> Any:
         return tau / nu
 
-    def _mean(self, tau: Any, nu: Any) -> Any:
-        return tau / nu
+    _mean = mle_of
 
     def _var(self, tau: Any, nu: Any) -> Any:
         return tau / nu / nu

@@ -13,7 +13,6 @@ from fastprob_kernels.status import STATUS
 
 from ..data.containers import Array
 from ..fit import Fit, invert_records
-from ..forgetting import refuse_if_forgetful
 from ..parallel import share
 from ..passes import IN_ORDER, ZERO, Rows, in_pieces, reduce_to_factors, reduce_to_moments, refactor_by_qr, solve_cost
 
@@ -86,7 +85,7 @@ def refine(fit: "LeastSquaresFit", rows: Rows, models: Array) -> None:
     for _ in range(_REFINEMENTS):
         if not len(models):
             return
-        sums = in_pieces(rows.select(models), reduce, refinement.merge_sums)
+        sums = in_pieces(rows.select(models), reduce, refinement.merge_residual_sums)
         solutions, moving = fit.solutions[models], np.empty(len(models), bool)
         settings = fit.alpha, fit.centred, rows.width
         share(refinement.correct, (fit.records[models], solutions, sums, moving), settings, solve_cost(rows.width))
@@ -137,7 +136,7 @@ class LeastSquaresFit(Fit):
     @cached_property
     def log_likelihood(self) -> Array:
         """Of all the outputs together, at the maximum-likelihood noise covariance."""
-        refuse_if_forgetful(self.forgetful, "The likelihood, and so AIC and BIC,")
+        self._require_likelihood()
         (spreads, products), count = self.residuals, self.n_obs
         outputs = spreads.shape[1]
         with np.errstate(divide="ignore", invalid="ignore"):

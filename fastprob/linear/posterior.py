@@ -215,7 +215,7 @@ class PosteriorFit(Fit):
     @cached_property
     def log_likelihood(self) -> Array:
         """At the posterior mean, with the known noise or else each output's likeliest."""
-        refuse_if_forgetful(self.forgetful, "The likelihood, and so AIC and BIC,")
+        self._require_likelihood()
         (spreads, products), records = self.data.residuals, self.data.records
         squares, count = (
             spreads**2 * np.diagonal(products, axis1=1, axis2=2) * records[:, WEIGHT, None],

@@ -35,6 +35,12 @@ def new_design(layout: System, width: int) -> Design:
 
 
 @inline
+def clear_of_rounding(pivot: Vector, mean: Vector, flag: Vector) -> Vector:
+    """The flag, or zero where the pivot is so near the values' own rounding that the rank needs a proper look."""
+    return where(pivot > absolute(mean) * 1e-13, flag, 0.0)
+
+
+@inline
 def _add_diagonal(design: Design, width: int, features: int, value: Vector, with_means: bool) -> None:
     panel = design.panel
     clear(panel, width, width + 1)

@@ -8,10 +8,10 @@ import math
 import numpy as np
 
 from .compiler import Flags1, Floats2, Floats3, GivenFloats2, GivenFloats3, Ints2, inline, kernel
-from .design import LEFT, NORMS, WORK_ROWS, new_design, prepare
+from .design import LEFT, NORMS, WORK_ROWS, clear_of_rounding, new_design, prepare
 from .factors import SAFE_GROWTH, checked_cholesky, in_range
 from .host import LANES
-from .simd import absolute, splat, total, where
+from .simd import splat, total, where
 from .statistic import COUNT, MEAN, WEIGHT, pack, position, unpack
 from .status import EMPTY, ITERATIONS, OK, RANK, RANK_DEFICIENT, STATUS
 from .systems import System, copy_row, entry, gather, in_lane, models_in, new_system, scatter, set_entry, system_kernel
@@ -89,10 +89,8 @@ def factorise_and_solve(
         system = penalised if alpha else factor
         for j in range(width):
             set_entry(work, NORMS, j, 1.0)
-            if j < features:  # a pivot near the values' own rounding needs a proper look at the rank
-                held = where(
-                    entry(system, j, j) > absolute(gather(layout, records, first, MEAN + j)) * 1e-13, held, 0.0
-                )
+            if j < features:
+                held = clear_of_rounding(entry(system, j, j), gather(layout, records, first, MEAN + j), held)
         _back_substitute(system, work, records, table, first, features, width, True)
         for lane in range(min(models_in(layout), len(records) - first)):
             status = PENDING_QR if not in_lane(safe, lane) else OK if in_lane(held, lane) else PENDING_SOLVE

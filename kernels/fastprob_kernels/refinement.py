@@ -74,7 +74,7 @@ def residual_sums(
 
 
 @kernel
-def merge_sums(targets: Ints1, others: Floats3, sums: Floats3) -> int:
+def merge_residual_sums(targets: Ints1, others: Floats3, sums: Floats3) -> int:
     terms = sums.shape[2] // 2
     for i in range(len(targets)):
         for output in range(sums.shape[1]):

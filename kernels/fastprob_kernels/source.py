@@ -28,7 +28,7 @@ CODES = {dtype: code for code, dtype in enumerate(DTYPES)} | {np.dtype(bool): DT
 _DATA_FIELD, _INT64 = object.__basicsize__, np.dtype(np.int64)
 _integer_at, _line = c_ssize_t.from_address, Struct("8q").pack
 HEIGHT = 128  # rows in a panel
-SCALE, SHIFT, ORIGIN, ONES, ZEROS = range(5)  # rows of a frame
+SCALE, SHIFT, ORIGIN, ONES, ZEROS = range(5)  # rows of a frame; ONES, ZEROS are the SCALE, SHIFT of a raw read
 
 
 def describe(columns: Sequence[Sequence[NDArray[Any]]], weighted: bool, drop: bool) -> tuple[Ints2, int]:

@@ -23,6 +23,7 @@ from .compiler import (
     inline,
     kernel,
 )
+from .design import clear_of_rounding
 from .factors import checked_cholesky
 from .host import LANES
 from .simd import Vector, absolute, fma, load, scratch, splat, sqrt, store, where
@@ -175,8 +176,8 @@ def _solve(
             at += 1
         safe = where(entry(factor, i, i) > 1e-280, where(entry(factor, i, i) < 1e280, safe, 0.0), 0.0)
     safe = where(checked_cholesky(factor, work, width) < _SAFE_GROWTH, safe, 0.0)
-    for j in range(features):  # a pivot near the values' own rounding needs a proper look at the rank
-        safe = where(entry(factor, j, j) > absolute(load(window, MEAN + j, 0)) * 1e-13, safe, 0.0)
+    for j in range(features):
+        safe = clear_of_rounding(entry(factor, j, j), load(window, MEAN + j, 0), safe)
     freedom = load(window, WEIGHT, 0) - (features + centred)
     per_freedom = where(freedom > 1e-9, 1.0 / freedom, np.nan)
 
@@ -217,6 +218,16 @@ def _solve(
 
 
 @inline
+def _reach(plan: Ints2, lows: Ints1, first: int, stop: int) -> tuple[int, int]:
+    """The longest suffix, and the longest chunk, among these chunks."""
+    back = ahead = 0
+    for chunk in range(first, stop):
+        back = max(back, plan[chunk, EDGE] - lows[plan[chunk, START]])
+        ahead = max(ahead, plan[chunk, STOP] - plan[chunk, START])
+    return back, ahead
+
+
+@inline
 def _slide(job: Any, results: Any, reader: Reader, space: Any, first: int) -> bool:
     """All the windows of the chunks from `first` on, one chunk to a lane. False on bad input."""
     plan, cores, lows, keeps, expanding, by_qr, centred, least = job
@@ -224,13 +235,7 @@ def _slide(job: Any, results: Any, reader: Reader, space: Any, first: int) -> bo
     rows, suffixes, states, factor, panel, work, solved = space
     width, size, lanes, order = reader.source[0, WIDTH], suffixes.shape[1], min(LANES, len(plan) - first), reader.order
     prefix, window, picked, keep = states[0], states[1], states[2], states[3]
-    back = ahead = 0
-    for lane in range(lanes):
-        chunk = first + lane
-        back, ahead = (
-            max(back, plan[chunk, EDGE] - lows[plan[chunk, START]]),
-            max(ahead, plan[chunk, STOP] - plan[chunk, START]),
-        )
+    back, ahead = _reach(plan, lows, first, first + lanes)
     for lane in range(LANES):
         chunk = first + min(lane, lanes - 1)
         if not _read_lane(reader, lows[plan[chunk, START]], plan[chunk, EDGE], back, lane, rows):
@@ -325,14 +330,10 @@ def slide(
     If `records` has rows, a row's window goes to records[targets[row]], unless that is negative. Otherwise it is
     solved into `answers` (see `_solve`), or marked `unsafe` if that needs QR. Returns 1 on bad input.
     """
-    width, steps = source[0, WIDTH], 0
-    for chunk in range(len(plan)):
-        steps = max(steps, plan[chunk, EDGE] - lows[plan[chunk, START]], plan[chunk, STOP] - plan[chunk, START])
-    size, back = position(width, width, width), 0
-    for chunk in range(len(plan)):
-        back = max(back, plan[chunk, EDGE] - lows[plan[chunk, START]])
+    width, (back, ahead) = source[0, WIDTH], _reach(plan, lows, 0, len(plan))
+    size = position(width, width, width)
     space = (
-        _lanes(steps + 1, width + 1),
+        _lanes(max(back, ahead) + 1, width + 1),
         _lanes(back + 1, size),
         _lanes(4, size),
         _lanes(width, width),
