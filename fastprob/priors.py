@@ -7,7 +7,7 @@ import numpy as np
 
 from .data.containers import Array
 
-__all__ = ["Gaussian", "InverseGamma"]
+__all__ = ["Gaussian", "GaussianMixture", "InverseGamma", "Jeffreys", "Laplace"]
 
 
 def _frozen(value: Any, name: str) -> Any:
@@ -19,6 +19,14 @@ def _frozen(value: Any, name: str) -> Any:
         raise ValueError(f"{name} must be a finite number, vector or matrix.")
     array.flags.writeable = False
     return array if array.ndim else float(array)
+
+
+def keep_positive(holder: object, *names: str) -> None:
+    """Check these fields of a frozen dataclass, and make them floats."""
+    for name in names:
+        if np.ndim(value := _frozen(getattr(holder, name), name)) or not value > 0:
+            raise ValueError(f"{name} must be a positive number, not {value!r}.")
+        object.__setattr__(holder, name, value)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +87,38 @@ class Gaussian:
 
 
 @dataclass(frozen=True)
+class GaussianMixture:
+    """One of several `Gaussian` components holds, each with the probability in `weights`, which need not sum to one."""
+
+    weights: tuple[float, ...]
+    components: tuple[Gaussian, ...]
+
+    def __post_init__(self) -> None:
+        weights, components = _frozen(self.weights, "weights"), self.components
+        if not isinstance(components, list | tuple) or not all(isinstance(part, Gaussian) for part in components):
+            raise ValueError(f"components must be a list of fastprob.priors.Gaussian, not {components!r}.")
+        if not components or np.shape(weights) != (len(components),) or not (weights > 0).all():
+            raise ValueError(f"weights must be a positive number for each of the {len(components)} components.")
+        object.__setattr__(self, "weights", tuple(weights.tolist()))
+        object.__setattr__(self, "components", tuple(components))
+
+
+@dataclass(frozen=True)
+class Laplace:
+    """Each slope has density proportional to exp(-abs(slope) / scale). The mode has exact zeros."""
+
+    scale: float = 1.0
+
+    def __post_init__(self) -> None:
+        keep_positive(self, "scale")
+
+
+@dataclass(frozen=True)
+class Jeffreys:
+    """Density proportional to the root determinant of the Fisher information. The mode is Firth's estimate."""
+
+
+@dataclass(frozen=True)
 class InverseGamma:
     """A prior for a variance v, with density proportional to v ** (-shape - 1) * exp(-scale / v)."""
 
@@ -86,10 +126,7 @@ class InverseGamma:
     scale: float
 
     def __post_init__(self) -> None:
-        for name in ("shape", "scale"):
-            if np.ndim(value := _frozen(getattr(self, name), name)) or not value > 0:
-                raise ValueError(f"{name} must be a positive number, not {value!r}.")
-            object.__setattr__(self, name, value)
+        keep_positive(self, "shape", "scale")
 
 
-KINDS = {"Gaussian": Gaussian, "InverseGamma": InverseGamma}
+KINDS = {kind.__name__: kind for kind in (Gaussian, GaussianMixture, InverseGamma, Jeffreys, Laplace)}
