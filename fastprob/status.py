@@ -1,5 +1,6 @@
 """Telling the user what became of each model."""
 
+import sys
 import warnings
 from typing import Any
 
@@ -11,7 +12,7 @@ from fastprob_kernels.status import NAMES, OK
 _NAMES = np.array(NAMES, dtype=object)
 _MEANINGS = (
     "no usable rows; the fit is NaN",
-    "the fit is the last iterate; raise max_iter",
+    "the fit is the last iterate; raise max_iter, where a model has it",
     "no finite optimum; the fit is Firth's",
     "some terms are not identified; the fit is the one of least norm",
 )
@@ -34,9 +35,12 @@ def warn_of(codes: NDArray[Any], grouped: bool) -> None:
         found = "; ".join(f"{count:,} {NAMES[code]} ({_MEANINGS[code]})" for code, count in enumerate(counts) if count)
         message = (
             f"{counts.sum():,} of {len(codes):,} groups are not ok: {found}. See status_ or diagnostics(). "
-            'Each group is fitted on its own rows; pooling="partial", which would let it borrow from the rest, '
-            "is not available yet."
+            'Each group is fitted on its own rows; with pooling="partial", where a model has it, they borrow from '
+            "one another."
         )
     else:
         message = f"The model is {NAMES[codes[0]]}: {_MEANINGS[codes[0]]}."
-    warnings.warn(message, FitWarning, stacklevel=3)
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("fastprob."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, FitWarning, stacklevel=level)

@@ -3,6 +3,7 @@
 from .grouping import group_rows, per_group
 from .linear import merge_moments, moments, ridge, ridge_inference
 from .logistic import firth, is_separated, logistic, logistic_errors
+from .pooling import marginal_log_likelihoods, pool_by_em, pooled_posteriors
 from .streams import keyed_rates, posterior, predict_then_learn, rolling
 
 __all__ = [
@@ -12,9 +13,12 @@ __all__ = [
     "keyed_rates",
     "logistic",
     "logistic_errors",
+    "marginal_log_likelihoods",
     "merge_moments",
     "moments",
     "per_group",
+    "pool_by_em",
+    "pooled_posteriors",
     "posterior",
     "predict_then_learn",
     "ridge",

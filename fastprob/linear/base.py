@@ -16,6 +16,7 @@ from fastprob_kernels.status import STATUS
 from ..data.batch import Batch, Schema
 from ..data.containers import Array
 from ..data.events import FLOAT64, as_row, one_row
+from ..data.keys import find
 from ..data.numeric import check_values
 from ..estimator import LinearModel, Unseen
 from ..fit import Fit
@@ -34,6 +35,10 @@ class GaussianLinearModel(RegressorMixin, StreamingModel, LinearModel):  # type:
 
     def _check_stream(self, stream: Stream) -> None:
         """Raise if the settings do not suit the columns."""
+
+    def _solves_keys_apart(self) -> bool:
+        """Does a key's fit depend on its own rows alone?"""
+        return True
 
     def _shape(self, schema: Schema) -> tuple[int, int]:
         return schema.width, record_size(schema.width)
@@ -91,7 +96,7 @@ class GaussianLinearModel(RegressorMixin, StreamingModel, LinearModel):  # type:
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None, by: Any = None, time: Any = None) -> Self:
         """Add rows, and keys if there are new ones. The result is the fit to all the rows so far."""
         batch, stream = self._learn(X, {"y": y, "sample_weight": sample_weight, "by": by, "time": time}), self._state
-        if batch.rows:
+        if batch.rows and self._solves_keys_apart():
             touched = self._fit if batch.keys is None else self._solve(stream, batch.keys, stream.take(batch.keys)[1])
             warn_of(touched.outcomes[:, STATUS], batch.schema.grouped)
         return self
@@ -177,9 +182,11 @@ class GaussianLinearModel(RegressorMixin, StreamingModel, LinearModel):  # type:
 
     def _fit_for(self, keys: Array | None, time: Any) -> tuple[Fit, Array | None]:
         stream = self._state
-        if time is None and (keys is None or stream.derived):
+        whole = keys is None or not self._solves_keys_apart()
+        if time is None and (whole or stream.derived):
             return super()._fit_for(keys, time)
-        if keys is None:
-            return self._solve(stream, *stream.everything(time)), None
+        if whole or keys is None:
+            fit = self._solve(stream, *stream.everything(time))
+            return fit, None if keys is None or fit.keys is None else find(fit.keys, keys)
         seen, records = stream.take(keys, time)  # solving a few keys must not cost a solve of them all
         return self._solve(stream, keys, records), np.where(seen, np.arange(len(keys)), -1)

@@ -3,10 +3,15 @@
 import math
 from typing import Any
 
+from fastprob_kernels.status import STATUS
+
 from ..data.batch import Batch, Missing, Schema
 from ..data.containers import Array
 from ..estimator import Unseen, check_number
+from ..fit import Fit
 from ..passes import Rows
+from ..pooling.fit import Poolable, Pooling, check_pooling, pool, require_poolable
+from ..status import warn_of
 from ..storage import require
 from ..stream import Stream
 from .base import GaussianLinearModel
@@ -55,7 +60,7 @@ class _LeastSquares(GaussianLinearModel):
             refine(fit, rows, delicate)
         return stream
 
-    def _solve(self, stream: Stream, keys: Array | None, records: Array) -> LeastSquaresFit:
+    def _solve(self, stream: Stream, keys: Array | None, records: Array) -> Fit:
         alpha, centred = stream.settings["alpha"], stream.settings["fit_intercept"]
         solutions, outcomes, _ = solve(records, stream.schema.features, stream.width, alpha, centred)
         fit = LeastSquaresFit(keys, records, solutions, outcomes, alpha, centred)
@@ -76,7 +81,7 @@ class _LeastSquares(GaussianLinearModel):
             self._fit.solutions = state["solutions"]
 
 
-class LinearRegression(_LeastSquares):
+class LinearRegression(_LeastSquares, Poolable):
     """Ordinary and weighted least squares: one model, or one for each key.
 
     Parameters
@@ -90,6 +95,9 @@ class LinearRegression(_LeastSquares):
         Each of a key's events discounts its past by this factor.
     half_life : number or duration, optional
         A row's weight halves over this much `time`.
+    pooling : "none" or "partial"
+        "partial" learns from the groups a Gaussian prior over the intercept and slopes, `prior_`, and one noise
+        variance, by maximum likelihood. Each group's fit is its posterior, and an unseen key gets the prior's mean.
     """
 
     def __init__(
@@ -100,12 +108,50 @@ class LinearRegression(_LeastSquares):
         unseen: Unseen = "raise",
         decay: float | None = None,
         half_life: Any = None,
+        pooling: Pooling = "none",
     ) -> None:
         self.fit_intercept = fit_intercept
         self.missing = missing
         self.unseen = unseen
         self.decay = decay
         self.half_life = half_life
+        self.pooling = pooling
+
+    def _settings(self) -> dict[str, Any]:
+        return {**super()._settings(), "pooling": check_pooling(self.pooling)}
+
+    def _check_stream(self, stream: Stream) -> None:
+        if _is_pooled(stream):
+            require_poolable(stream.schema)
+
+    def _fit_plain(self, X: Array, y: Array) -> Stream | None:
+        return super()._fit_plain(X, y) if self.pooling == "none" else None
+
+    def _fit_batch(self, batch: Batch) -> Stream:
+        return super()._fit_batch(batch) if self.pooling == "none" else GaussianLinearModel._fit_batch(self, batch)
+
+    def _solve(self, stream: Stream, keys: Array | None, records: Array) -> Fit:
+        if not _is_pooled(stream):
+            return super()._solve(stream, keys, records)
+        fit = pool(keys, records, stream.width, stream.settings["fit_intercept"])
+        fit.forgetful = stream.forgetting is not None
+        warn_of(fit.outcomes[:, STATUS], grouped=False)
+        return fit
+
+    def _solves_keys_apart(self) -> bool:
+        return not _is_pooled(self._state)
+
+    def _export(self) -> dict[str, Any] | None:
+        state = super()._export()
+        return {**state, "solutions": None} if state and _is_pooled(self._state) else state
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        super()._restore({**state, "settings": {"pooling": "none", **state["settings"]}})
+        self._check_stream(self._state)
+
+
+def _is_pooled(stream: Stream) -> bool:
+    return bool(stream.settings["pooling"] == "partial")
 
 
 class Ridge(_LeastSquares):

@@ -1,0 +1,1 @@
+"""Partial pooling: a Gaussian prior over every group's coefficients, learned from the groups."""
