@@ -16,6 +16,10 @@ if TYPE_CHECKING:
     from .conjugate.rates import GammaPoisson as GammaPoisson
     from .glm.logistic import LogisticRegression as LogisticRegression
     from .linear.bayesian import BayesianLinearRegression as BayesianLinearRegression
+    from .linear.cross_validation import LassoCV as LassoCV
+    from .linear.cross_validation import RidgeCV as RidgeCV
+    from .linear.lasso import ElasticNet as ElasticNet
+    from .linear.lasso import Lasso as Lasso
     from .linear.regression import LinearRegression as LinearRegression
     from .linear.regression import Ridge as Ridge
     from .moments import Moments as Moments
@@ -35,6 +39,8 @@ _MODULES = {
     "conjugate.rates": ["GammaExponential", "GammaPoisson"],
     "glm.logistic": ["LogisticRegression"],
     "linear.bayesian": ["BayesianLinearRegression"],
+    "linear.cross_validation": ["LassoCV", "RidgeCV"],
+    "linear.lasso": ["ElasticNet", "Lasso"],
     "linear.regression": ["LinearRegression", "Ridge"],
     "moments": ["Moments"],
     "parallel": ["get_num_threads", "set_num_threads"],

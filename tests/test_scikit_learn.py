@@ -22,6 +22,11 @@ def expected_failures(estimator):
     [
         fp.LinearRegression(),
         fp.Ridge(),
+        fp.Lasso(),
+        fp.ElasticNet(),
+        fp.RidgeCV(),
+        fp.RidgeCV(cv=3),
+        fp.LassoCV(),
         fp.LogisticRegression(),
         fp.LogisticRegression(np.inf),
         fp.BayesianLinearRegression(),

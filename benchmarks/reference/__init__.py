@@ -1,16 +1,19 @@
 """Plain NumPy twins of the kernels. Tests check answers against them, and benchmarks time them."""
 
 from .grouping import group_rows, per_group
+from .lasso import elastic_net, lasso_fold_errors, ridge_left_out_errors
 from .linear import merge_moments, moments, ridge, ridge_inference
 from .logistic import firth, is_separated, logistic, logistic_errors
 from .pooling import marginal_log_likelihoods, pool_by_em, pooled_posteriors
 from .streams import keyed_rates, posterior, predict_then_learn, rolling
 
 __all__ = [
+    "elastic_net",
     "firth",
     "group_rows",
     "is_separated",
     "keyed_rates",
+    "lasso_fold_errors",
     "logistic",
     "logistic_errors",
     "marginal_log_likelihoods",
@@ -23,5 +26,6 @@ __all__ = [
     "predict_then_learn",
     "ridge",
     "ridge_inference",
+    "ridge_left_out_errors",
     "rolling",
 ]

@@ -51,6 +51,21 @@ def _add_diagonal(design: Design, width: int, features: int, value: Vector, with
 
 
 @inline
+def load_penalised(
+    design: Design, records: GivenFloats2, first: int, width: int, features: int, alpha: float, centred: bool
+) -> Vector:
+    """Fill the factor from the records, with a ridge penalty and, unless `centred`, the means. Returns the weights."""
+    factor, work = design.factor, design.work
+    unpack(records, first, width, 1.0, factor)
+    weight = gather(work, records, first, WEIGHT)
+    for j in range(width):
+        set_entry(work, CENTRE, j, gather(work, records, first, MEAN + j))
+    if alpha > 0.0 or not centred:
+        _add_diagonal(design, width, features, where(weight > 0.0, sqrt(alpha) / sqrt(weight), 0.0), not centred)
+    return weight
+
+
+@inline
 def _normalise(work: System, row: int, width: int) -> Vector:
     length = sqrt(row_dot(work, row, work, row, width))
     copy_row(work, row, 1.0 / length, work, row, width)
@@ -113,13 +128,7 @@ def prepare(
     The condition takes in the outputs, so a near-perfect fit counts as ill-conditioned.
     """
     factor, work = design.factor, design.work
-    unpack(records, first, width, 1.0, factor)
-    weight = gather(work, records, first, WEIGHT)
-    for j in range(width):
-        set_entry(work, CENTRE, j, gather(work, records, first, MEAN + j))
-    if alpha > 0.0 or not centred:
-        _add_diagonal(design, width, features, where(weight > 0.0, sqrt(alpha) / sqrt(weight), 0.0), not centred)
-
+    weight = load_penalised(design, records, first, width, features, alpha, centred)
     column_norms(factor, width, work, NORMS)
     for at in stretch(work, 0, width):
         norm = load(work, NORMS, at)

@@ -18,6 +18,10 @@ MODELS = {
     "Moments": lambda: fp.Moments(half_life="3D").update(TABLE, by="key", time=DAYS),
     "LinearRegression": lambda: fp.LinearRegression().fit(X + 1e6, np.column_stack([Y, X @ [1, 2]])),
     "Ridge": lambda: fp.Ridge(0.5, decay=0.9).fit(TABLE, Y, by="key"),
+    "Lasso": lambda: fp.Lasso(0.05).fit(TABLE, Y, by="key"),
+    "ElasticNet": lambda: fp.ElasticNet(0.05, 0.3, decay=0.9).fit(X, np.column_stack([Y, COUNTS])),
+    "RidgeCV": lambda: fp.RidgeCV([0.5, 50.0]).fit(TABLE, Y, by="key"),
+    "LassoCV": lambda: fp.LassoCV(alphas=5, cv=3).fit(X, Y + X[:, 0]),
     "BayesianLinearRegression": lambda: fp.BayesianLinearRegression(
         Gaussian([1, 0], [1, 2]), noise_prior=InverseGamma(2, 1)
     ).fit(X, Y),
