@@ -4,17 +4,37 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastprob_kernels import logistic
+from fastprob_kernels import newton
+from fastprob_kernels.families import BINOMIAL, GAUSSIAN
 from fastprob_kernels.host import LANES
-from fastprob_kernels.newton_state import BASE, DONE, GRADIENT, MEMORY, POINT, PROGRESS, STEP, TOTALS, VECTORS
-from fastprob_kernels.statistic import record_size
-from fastprob_kernels.status import OK, RANK_DEFICIENT, STATUS
+from fastprob_kernels.links import IDENTITY
+from fastprob_kernels.newton_ends import NULLS, PRIOR, Start
+from fastprob_kernels.newton_state import (
+    BASE,
+    CURVATURE,
+    DONE,
+    GRADIENT,
+    MEASURES,
+    MEMORY,
+    POINT,
+    PROGRESS,
+    STEP,
+    TOTALS,
+    VECTORS,
+    Problem,
+    count_terms,
+)
+from fastprob_kernels.posterior import add_prior
+from fastprob_kernels.statistic import COUNT, WEIGHT, body, record_size
+from fastprob_kernels.status import EMPTY, OK, RANK, RANK_DEFICIENT, STATUS
 
 from ..data.containers import Array
 from ..fit import invert_records
-from ..linear.fit import reduce_and_solve
+from ..linear.fit import reduce_and_solve, solve
 from ..parallel import share
-from ..passes import Rows, positions_within, solve_cost
+from ..passes import Rows, positions_within, reduce_to_factors, solve_cost
+from .likelihood import Likelihood
+from .penalty import Penalty
 
 _WHOLE_VALUES = 2**16  # a group of up to this many values is iterated in cache, by one thread
 _THINNING, _RUN = 8, 8  # a trial fit takes one run of rows in every eight
@@ -23,82 +43,129 @@ _THRIFTY_WIDTH = 12  # from here, a gradient costs clearly less than a curvature
 _NO_NULLS, _ALL_IDENTIFIED = np.empty((0, 0, 0)), np.empty((0, 0))
 
 
-class Problem(NamedTuple):
-    alpha: float
-    centred: bool
-    max_iter: int
-
-
 class Answers(NamedTuple):
-    solutions: Array
+    solutions: Array  # by group and class: the slopes, the intercept, and eta at the curvature's mean
     outcomes: Array
-    curvatures: Array
-    log_likelihoods: Array
+    curvatures: Array  # the prior's included; see the kernels' `finish`
+    measures: Array
     identified: Array  # by group and term: 1, or NaN; with no rows if all are
 
 
-class _Start(NamedTuple):
-    """The least-squares fit of y, which checks the input, finds the rank, and is Newton's first step."""
+def pose(likelihood: Likelihood, penalty: Penalty, **settings: int | bool) -> Problem:
+    """`settings` are the problem's other fields."""
+    return Problem(
+        alpha=penalty.alpha,
+        l1=penalty.l1,
+        jeffreys=penalty.jeffreys,
+        holds_slopes=penalty.holds_slopes,
+        holds_intercept=penalty.holds_intercept,
+        **likelihood.settings(),
+        **settings,  # type: ignore[arg-type]
+    )
 
-    records: Array
-    bases: Array  # where in `nulls` a rank-deficient group's directions are
-    solutions: Array
-    outcomes: Array
-    nulls: Array
-    identified: Array
+
+class Task(NamedTuple):
+    """Groups of [X, y], or of [X, y, offset], to be fitted. With many classes, y is the class's number."""
+
+    rows: Rows
+    problem: Problem
+    priors: Array  # as `Penalty.rows`
+    shapes: Array | None = None  # by group
+    guesses: Array | None = None  # solutions to start from, which a `warm` problem needs
+
+    @property
+    def features(self) -> int:
+        return self.rows.width - 1 - self.problem.offset
+
+    def select(self, groups: Array) -> "Task":
+        priors = self.priors if len(self.priors) == 1 else self.priors[groups]
+        by_group = (None if values is None else values[groups] for values in (self.shapes, self.guesses))
+        return Task(self.rows.select(groups), self.problem, priors, *by_group)
+
+    def new_answers(self, count: int) -> tuple[Array, Array, Array]:
+        """Room for solutions, curvatures and measures."""
+        features, classes = self.features, self.problem.classes
+        terms = (features + 1) * classes
+        size = record_size(features) if classes == 1 else body(features) + terms * (terms + 1) // 2
+        return np.empty((count, classes, features + 2)), np.empty((count, size)), np.empty((count, MEASURES))
 
 
-def _start(rows: Rows, problem: Problem) -> _Start:
-    features = rows.width - 1
-    alpha = 4.0 * problem.alpha  # the variance of y is at most a quarter
-    records, solutions, outcomes, notable = reduce_and_solve(rows, features, alpha, problem.centred)
-    bases, nulls, identified = np.zeros(len(records), np.int64), _NO_NULLS, _ALL_IDENTIFIED
-    if notable is not None and len(deficient := np.flatnonzero(outcomes[:, STATUS] == RANK_DEFICIENT)):
-        errors, _, nulls = invert_records(records[deficient], rows.width, features, alpha, problem.centred, nulls=True)
-        bases[deficient], identified = np.arange(len(deficient)), np.ones((len(records), features + 1))
+def _start(task: Task) -> tuple[Start, Array, Array]:
+    """The least-squares fit of y, which checks the input and finds the rank. Also the nulls, and what is identified."""
+    (rows, problem, priors, shapes, guesses), features = task, task.features
+    alpha = problem.alpha * (4.0 if problem.kind == BINOMIAL else 1.0)  # the variance of y is at most a quarter
+    count, centred = len(rows.starts), problem.centred
+    if not (priors.shape[1] or problem.l1 or not features):
+        records, lines, outcomes, notable = reduce_and_solve(rows, features, alpha, centred)
+        held, full_rank = records, notable is None
+    else:
+        held = records = reduce_to_factors(rows)
+        lines, outcomes = np.zeros((count, 1, features + 2)), np.zeros((count, 3), np.int64)
+        outcomes[:, STATUS], outcomes[:, RANK] = OK, features + centred
+        if not (full_rank := problem.holds_slopes):
+            held = _with_prior(task, records)
+            outcomes = solve(held, features, rows.width, 0.0, centred)[1]
+        outcomes[records[:, COUNT] == 0] = EMPTY, 0, 0
+    places, nulls, identified = np.zeros((count, 2), np.int64), _NO_NULLS, _ALL_IDENTIFIED
+    if len(priors) > 1:
+        places[:, PRIOR] = np.arange(count)
+    if not full_rank and len(deficient := np.flatnonzero(outcomes[:, STATUS] == RANK_DEFICIENT)):
+        errors, _, nulls = invert_records(held[deficient], rows.width, features, alpha, centred, nulls=True)
+        places[deficient, NULLS], identified = np.arange(len(deficient)), np.ones((count, features + 1))
         identified[deficient] = np.where(np.isnan(errors), np.nan, 1.0)
-    return _Start(records, bases, solutions, outcomes, nulls, identified)
+    shapes = np.full(count, np.nan) if shapes is None else shapes
+    return Start(records, lines if guesses is None else guesses, outcomes, places, shapes), nulls, identified
 
 
-def _fit_whole(rows: Rows, problem: Problem) -> Answers:
-    records, bases, solutions, outcomes, nulls, identified = _start(rows, problem)
-    curvatures, log_likelihoods = np.empty((len(records), record_size(rows.width - 1))), np.empty(len(records))
-    sliced = records, bases, solutions, outcomes, curvatures, log_likelihoods
-    rows.run(logistic.fit_whole, sliced, (nulls, *problem), effort=12)
-    return Answers(solutions, outcomes, curvatures, log_likelihoods, identified)
+def _with_prior(task: Task, records: Array) -> Array:
+    """Records whose rank is that of the data together with a prior that is flat in some directions."""
+    width, features, given = task.rows.width, task.features, task.priors[0]
+    slopes, level = given[given[:, 0] == 0, 1:-1], given[:, 0] @ given[:, 0]
+    triangle, anchor = np.zeros((features, width)), np.zeros(body(width) * task.problem.centred)
+    triangle[: len(slopes), :features], anchor[WEIGHT : WEIGHT + 1] = slopes, level
+    held = np.empty_like(records)
+    share(add_prior, (records, held, np.empty((len(records), 0))), (triangle, anchor, width), 8 * solve_cost(width))
+    return held
+
+
+def _fit_whole(task: Task) -> Answers:
+    start, nulls, identified = _start(task)
+    solutions, curvatures, measures = results = task.new_answers(len(start.records))
+    effort = (12 if task.problem.natural else 30) * task.problem.classes**2
+    task.rows.run(newton.fit_whole, (*start, *results), (nulls, task.priors, task.problem), effort)
+    return Answers(solutions, start.outcomes, curvatures, measures, identified)
 
 
 class _Rounds:
     """Newton fits of large groups, all advanced together, a pass at a time."""
 
-    def __init__(self, rows: Rows, problem: Problem, trial: bool = False) -> None:
-        self.rows, count, width = rows, len(rows.starts), rows.width
+    def __init__(self, task: Task) -> None:
+        self.task, count, width = task, len(task.rows.starts), count_terms(task.problem, task.features)
         self.padded = -(-max(width, MEMORY) // LANES) * LANES
         self.progress = np.zeros(count, PROGRESS)
         self.vectors, self.factors = np.zeros((count, VECTORS, self.padded)), np.zeros((count, width, self.padded))
-        self.identified = np.ones((count, width))
+        self.identified = np.ones((count, task.features + 1))
 
-        warm = self._start_from_trial(problem)
-        self.progress["trial"] = trial
-        self._iterate(warm, _NO_NULLS)
+        self._iterate(self._start_from_trial(), _NO_NULLS)
         cold = np.flatnonzero(self.progress["status"] != OK)
         if len(cold):
-            start = _start(rows.select(cold), problem)
-            logistic.begin_all(cold, *start[:4], *problem, trial, self.progress, self.vectors, self.factors)
-            if len(start.identified):
-                self.identified[cold] = start.identified
-            self._iterate(cold, start.nulls)
+            start, nulls, identified = _start(task.select(cold))
+            newton.begin_all(cold, *start, task.problem, self.progress, self.vectors, self.factors)
+            if len(identified):
+                self.identified[cold] = identified
+            self._iterate(cold, nulls)
 
-    def _start_from_trial(self, problem: Problem) -> Array:
+    def _start_from_trial(self) -> Array:
         """Fit a sample of each long group, and resume from there where that was ok. Returns those groups.
 
         A sample of full rank that is not separated proves the same of all the rows.
         """
-        rows = self.rows
+        rows, problem = self.task.rows, self.task.problem
         runs = (rows.stops - rows.starts) // (_THINNING * _RUN)
-        long = np.flatnonzero(runs * _RUN >= max(_TRIAL_ROWS_PER_TERM * rows.width, 1024))
-        if not len(long):
-            return long
+        long = np.flatnonzero(runs * _RUN >= max(_TRIAL_ROWS_PER_TERM * self.factors.shape[1], 1024))
+        least_squares = problem.kind == GAUSSIAN and problem.link == IDENTITY
+        if not len(long) or least_squares or problem.warm or rows.width == 1:  # these start at the answer, or near it
+            return long[:0]
         runs = runs[long]
         number = positions_within(runs)
         jitter = (number * 0.6180339887498949 % 1 * _THINNING).astype(int)  # so that no period in the data is matched
@@ -106,7 +173,8 @@ class _Rounds:
         positions = (heads.astype(np.uint32)[:, None] + np.arange(_RUN, dtype=np.uint32)).ravel()
         stops = np.cumsum(runs) * _RUN
         sample = rows.regrouped(stops - runs * _RUN, stops, rows.order[positions] if len(rows.order) else positions)
-        trial = _Rounds(sample, problem._replace(alpha=problem.alpha / _THINNING), trial=True)
+        thinned = problem._replace(share=problem.share / _THINNING)
+        trial = _Rounds(self.task.select(long)._replace(rows=sample, problem=thinned))
 
         good = trial.progress["status"] == OK
         progress, vectors, warm = trial.progress[good], trial.vectors[good], long[good]
@@ -114,50 +182,45 @@ class _Rounds:
         progress["objective"] = progress["drift"] = progress["decrement"] = np.inf
         progress["passes"] = progress["pairs"] = progress["may_separate"] = 0
         progress["borrowed"] = progress["cut"] = True
-        progress["request"] = GRADIENT
+        progress["trial"], progress["firth"] = problem.share < 1, (firth := problem.jeffreys and problem.share == 1)
+        progress["request"] = CURVATURE if firth else GRADIENT
         vectors[:, BASE], vectors[:, STEP] = vectors[:, POINT], 0.0
         self.progress[warm], self.vectors[warm], self.factors[warm] = progress, vectors, trial.factors[good]
         return np.asarray(warm)
 
     def _iterate(self, groups: Array, nulls: Array) -> None:
-        width, state = self.rows.width, (self.progress, self.vectors, self.factors)
+        (rows, problem, priors, *_), width = self.task, self.factors.shape[1]
+        state, planned = (self.progress, self.vectors, self.factors), 0
         self.progress["thrifty"] = width >= _THRIFTY_WIDTH
-        planned = 0
+        self.progress["prior"] = np.arange(len(self.progress)) if len(priors) > 1 else 0
         while len(groups := groups[self.progress["request"][groups] != DONE]):
             if len(groups) != planned:
-                pieces, counts = self.rows.select(groups).pieces()
+                pieces, counts = rows.select(groups).pieces(max(rows.piece_rows // problem.classes, 16 * width))
                 owners, lasts, planned = np.repeat(groups, counts), np.cumsum(counts), len(groups)
                 sums, totals = np.empty((len(owners), width + 1, self.padded)), np.empty((len(owners), TOTALS))
-            pieces.run(logistic.evaluate_pieces, (owners, sums, totals), state, effort=2)
-            share(
-                logistic.advance_all,
-                (groups, lasts - counts, lasts),
-                (sums, totals, nulls, *state),
-                8 * solve_cost(width),
-            )
+            effort = 2 * problem.classes**2 + 16 // rows.width
+            pieces.run(newton.evaluate_pieces, (owners, sums, totals), (*state, problem.classes), effort)
+            whole = sums, totals, nulls, priors, *state
+            share(newton.advance_all, (groups, lasts - counts, lasts), whole, 8 * solve_cost(width))
 
     def answers(self) -> Answers:
-        count, features = len(self.progress), self.rows.width - 1
-        results = (
-            np.empty((count, 1, features + 2)),
-            np.empty((count, 3), np.int64),
-            np.empty((count, record_size(features))),
-            np.empty(count),
-        )
-        logistic.finish_all(self.progress, self.vectors, self.factors, *results)
+        solutions, curvatures, measures = self.task.new_answers(len(self.progress))
+        results = solutions, np.empty((len(solutions), 3), np.int64), curvatures, measures
+        newton.finish_all(self.progress, self.vectors, self.factors, *results)
         return Answers(*results, self.identified)
 
 
-def fit_logistic(rows: Rows, problem: Problem) -> Answers:
-    """Fit every group of [X, y], where y is 0 or 1."""
-    most = _WHOLE_VALUES // rows.width
+def fit_groups(task: Task) -> Answers:
+    """The mode of each group's posterior. Raises for bad input."""
+    rows = task.rows
+    most = _WHOLE_VALUES // (rows.width * task.problem.classes)
     if rows.longest <= most:
-        return _fit_whole(rows, problem)
+        return _fit_whole(task)
     large = rows.stops - rows.starts > most
-    in_rounds = _Rounds(rows.select(large), problem).answers()
+    in_rounds = _Rounds(task.select(large)).answers()
     if large.all():
         return in_rounds
-    whole = _fit_whole(rows.select(~large), problem)
+    whole = _fit_whole(task.select(~large))
     combined = [np.ones((len(large), *part.shape[1:]), part.dtype) for part in in_rounds]
     for array, from_large, from_small in zip(combined, in_rounds, whole, strict=True):
         array[large] = from_large

@@ -1,15 +1,53 @@
-"""One panel's share of a Newton pass: the loss, the gradient and the curvature, while its rows are in cache."""
+"""One panel's share of a Newton pass: the loss, the gradient and the curvature, while its rows are in cache.
+
+The panel holds the features in the fit's frame, then y, then any offset, then the weights.
+"""
 
 import math
 
 import numpy as np
 
 from .compiler import Floats1, Floats2, Ints1, allocator, helper, inline
-from .families import bernoulli
+from .families import BINOMIAL, STUDENT, bernoulli, has_shape, row_at, scale_of, shape_terms, unit_of
 from .gram import add_gram
 from .host import LANES
-from .newton_state import GAIN, GRADIENT, HARM, LEVERAGE, LOSS, MOVE, POINT, ROWS, STEP, WRONG, Fit
-from .simd import Vector, absolute, fma, largest, load, maximum, prefetch, scratch, splat, sqrt, store, total, where
+from .links import IDENTITY, LOGIT, mean_at, starting_eta
+from .newton_state import (
+    DEVIANCE,
+    FIRMNESS,
+    GAIN,
+    GRADIENT,
+    GUESS,
+    HARM,
+    INEXACT,
+    INFORMATION,
+    LEVERAGE,
+    LOSS,
+    MOVE,
+    PEARSON,
+    POINT,
+    ROWS,
+    SHAPE_BEND,
+    STEP,
+    WRONG,
+    Fit,
+)
+from .simd import (
+    Vector,
+    absolute,
+    fma,
+    largest,
+    load,
+    maximum,
+    minimum,
+    prefetch,
+    scratch,
+    splat,
+    sqrt,
+    store,
+    total,
+    where,
+)
 from .source import HEIGHT
 from .systems import clear, entry
 from .triangular import absorb
@@ -17,24 +55,29 @@ from .vecmath import log1p
 
 
 @allocator
-def new_work(width: int) -> Floats2:
-    """The weighted panel, and two more columns."""
-    return scratch(width + 2, HEIGHT)
+def new_work(width: int, classes: int) -> Floats2:
+    """The weighted panel, and three more columns for each class."""
+    return scratch(width + 3 * classes, HEIGHT)
 
 
 @inline
 def start_pass(width: int, sums: Floats2, totals: Floats1) -> None:
     clear(sums, width + 1, width)
     for at in range(len(totals)):
-        totals[at] = 0.0 if at <= LOSS else -np.inf
+        totals[at] = 0.0 if at < GAIN else -np.inf
 
 
 @inline
-def _leverage(fit: Fit, panel: Floats2, r: int, root: Vector, work: Floats2) -> Vector:
-    """The hat matrix's diagonal, by forward substitution through the fit's factor."""
+def raise_total(totals: Floats1, at: int, values: Vector) -> None:
+    totals[at] = max(totals[at], largest(values))
+
+
+@inline
+def leverage(fit: Fit, work: Floats2, r: int) -> Vector:
+    """The hat matrix's diagonal for weighted rows, which are used up, over the terms that Jeffreys' prior is on."""
     factor, squares = fit.factor, splat(0.0)
-    for j in range(fit.width):
-        value = root * (load(panel, j - 1, r) if j else splat(fit.progress.centred))
+    for j in range(fit.progress.jeffreys):
+        value = load(work, j, r)
         for k in range(j):
             value = fma(load(work, k, r), -factor[k, j], value)
         value *= 1.0 / factor[j, j]
@@ -44,87 +87,201 @@ def _leverage(fit: Fit, panel: Floats2, r: int, root: Vector, work: Floats2) -> 
 
 
 @inline
-def _predict(vectors: Floats2, panel: Floats2, count: int, width: int, work: Floats2, runs: Ints1, fetch: bool) -> None:
-    """Put eta in work[width], and its change by the step in the next row.
+def _row_leverage(fit: Fit, panel: Floats2, r: int, root: Vector, work: Floats2) -> Vector:
+    for j in range(fit.progress.jeffreys):
+        store(work, j, r, root * (load(panel, j - 1, r) if j else splat(fit.progress.centred)))
+    return leverage(fit, work, r)
+
+
+@inline
+def predict_panel(fit: Fit, panel: Floats2, count: int, k: int, work: Floats2, runs: Ints1, fetch: bool) -> None:
+    """Put class k's eta, less any offset, in work[width + 3 * k], and its change by the step in the next row.
 
     A pass with no products to hide behind has this `fetch` half of the next panel, and its gradient the other half.
     """
+    vectors, features, classes, etas = fit.vectors, fit.progress.columns - 1, fit.progress.classes, fit.width + 3 * k
     for r in range(0, count, 2 * LANES):  # two vectors at a time hide the sums' latency; the second may be scrap
-        eta = next_eta = splat(vectors[POINT, 0])
-        change = next_change = splat(vectors[STEP, 0])
-        for j in range(width - 1):
+        eta = next_eta = splat(vectors[POINT, k])
+        change = next_change = splat(vectors[STEP, k])
+        term = k
+        for j in range(features):
             if fetch:
-                line = np.uint64((r // (2 * LANES) * (width - 1) + j) * LANES) >> np.uint64(3)
+                line = np.uint64((r // (2 * LANES) * features + j) * LANES) >> np.uint64(3)
                 prefetch(runs[line >> np.uint64(4)] + 64 * np.intp(line & np.uint64(15)))
-            x, next_x = load(panel, j, r), load(panel, j, r + LANES)
-            point, step = entry(vectors, POINT, j + 1), entry(vectors, STEP, j + 1)
+            x, next_x, term = load(panel, j, r), load(panel, j, r + LANES), term + classes
+            point, step = entry(vectors, POINT, term), entry(vectors, STEP, term)
             eta, change = fma(x, point, eta), fma(x, step, change)
             next_eta, next_change = fma(next_x, point, next_eta), fma(next_x, step, next_change)
-        store(work, width, r, eta)
-        store(work, width + 1, r, change)
-        store(work, width, r + LANES, next_eta)
-        store(work, width + 1, r + LANES, next_change)
+        store(work, etas, r, eta)
+        store(work, etas + 1, r, change)
+        store(work, etas, r + LANES, next_eta)
+        store(work, etas + 1, r + LANES, next_change)
 
 
-@helper
-def add_panel(
-    fit: Fit, panel: Floats2, count: int, weighted: bool, runs: Ints1, work: Floats2, sums: Floats2, totals: Floats1
-) -> None:
-    """The panel holds the features in the fit's frame, then y, then the weights."""
-    progress, vectors, _, width = fit
-    features, request = width - 1, progress.request
-    etas = residuals = width
-    changes = roots = width + 1
-    if request == GRADIENT:  # two calls, so that each is compiled for its own case
-        _predict(vectors, panel, count, width, work, runs, True)
-    else:
-        _predict(vectors, panel, count, width, work, runs, False)
-
-    unit, root_unit = splat(1.0 / progress.mass), splat(1.0 / math.sqrt(progress.mass))
-    rows = losses = product = level = splat(0.0)
-    gain = harm = move = wrong = splat(-np.inf)
+@inline
+def _note_margins(fit: Fit, panel: Floats2, count: int, work: Floats2, totals: Floats1) -> None:
+    """A row whose y is at neither end of its range has no margin: any change harms it."""
+    progress, width = fit.progress, fit.width
+    gain = harm = wrong = splat(-np.inf)
     for r in range(0, count, LANES):
-        weight, sign = load(panel, width, r), fma(load(panel, features, r), 2.0, -1.0)
-        eta, used = load(work, etas, r), weight > 0.0
-        change = where(used, load(work, changes, r) * sign, 0.0)
-        gain, harm = maximum(change, gain), maximum(0.0 - change, harm)
-        move = maximum(fma(absolute(eta), -1e-9, absolute(change)), move)  # less what a huge eta cannot resolve
-        wrong = maximum(where(used, 0.0 - eta * sign, -np.inf), wrong)
-        loss, excess, residual, deviation = bernoulli(eta, sign)
+        y, used = load(panel, progress.columns - 1, r), load(panel, progress.columns + progress.offset, r) > 0.0
+        sign = where(y == progress.top, 1.0, where(y == progress.bottom, -1.0, 0.0))
+        change = where(used, load(work, width + 1, r), 0.0)
+        gain = maximum(change * sign, gain)
+        harm = maximum(where(sign == 0.0, absolute(change), 0.0 - change * sign), harm)
+        wrong = maximum(where(used, where(sign == 0.0, np.inf, 0.0 - load(work, width, r) * sign), -np.inf), wrong)
+    raise_total(totals, GAIN, gain)
+    raise_total(totals, HARM, harm)
+    raise_total(totals, WRONG, wrong)
+
+
+@inline
+def _weigh_logistic(fit: Fit, panel: Floats2, count: int, weighted: bool, work: Floats2, totals: Floats1) -> None:
+    """As `_weigh`, in half the time."""
+    progress, width, columns = fit.progress, fit.width, fit.progress.columns
+    offset, firth = progress.offset, progress.request == LEVERAGE
+    unit, root_unit = splat(1.0 / progress.mass), splat(1.0 / math.sqrt(progress.mass))
+    rows = losses = product = firmness = move = splat(0.0)
+    for r in range(0, count, LANES):
+        weight, y, eta = load(panel, columns + offset, r), load(panel, columns - 1, r), load(work, width, r)
+        used = weight > 0.0
+        if offset:
+            eta += load(panel, columns, r)
+        change = fma(absolute(eta), -1e-9, absolute(load(work, width + 1, r)))  # less what a huge eta cannot resolve
+        move = maximum(where(used, change, 0.0), move)
+        loss, excess, residual, deviation = bernoulli(y, eta)
         if weighted:
             loss, root = loss + log1p(excess), deviation * root_unit * sqrt(weight)
         else:  # the product of all the 1 + excess, less one
             product, root = fma(product + 1.0, excess * weight, product), deviation * root_unit * weight
         weight *= unit
         pull = weight * residual
-        if request == LEVERAGE:  # Firth's penalty acts as this much more weight, split between the classes
-            extra = _leverage(fit, panel, r, root, work) * unit
-            pull, root = fma(extra, fma(sign, -0.5, residual), pull), deviation * sqrt(weight + extra)
-        rows, losses, level = rows + where(used, 1.0, 0.0), fma(weight, loss, losses), level + pull
-        store(work, residuals, r, pull)
-        store(work, roots, r, root)
-        store(work, 0, r, root if progress.centred else splat(0.0))
+        if firth:  # Firth's penalty acts as this much more weight, split between the classes
+            extra = _row_leverage(fit, panel, r, root, work) * unit
+            pull, root = fma(extra, residual + (0.5 - y), pull), deviation * sqrt(weight + extra)
+        rows, losses, firmness = rows + where(used, 1.0, 0.0), fma(weight, loss, losses), fma(root, root, firmness)
+        store(work, width, r, pull)
+        store(work, width + 1, r, root)
+    loss = total(fma(log1p(product), unit, losses))
     totals[ROWS] += total(rows)
-    totals[LOSS] += total(fma(log1p(product), unit, losses))
-    totals[GAIN], totals[HARM] = max(totals[GAIN], largest(gain)), max(totals[HARM], largest(harm))
-    totals[MOVE], totals[WRONG] = max(totals[MOVE], largest(move)), max(totals[WRONG], largest(wrong))
-    sums[width, 0] += total(level) if progress.centred else 0.0
+    totals[LOSS] += loss
+    totals[DEVIANCE] += loss
+    totals[FIRMNESS] += total(firmness)
+    raise_total(totals, MOVE, move)
 
-    for j in range(features):
+
+@inline
+def _starting_mean(fit: Fit, y: Vector) -> Vector:
+    """Between y and its average, and inside the link's range."""
+    typical, link = fit.progress.typical, fit.progress.link
+    mean = fma(y, 0.5, 0.5 * typical)
+    if link != IDENTITY:
+        mean = maximum(mean * (1.0 / typical), 0.05) * typical
+    return minimum(mean, 0.5 + 0.5 * typical) if link >= LOGIT else mean
+
+
+@helper
+def _weigh(fit: Fit, panel: Floats2, count: int, work: Floats2, totals: Floats1) -> None:
+    """Replace eta by each row's pull on it, and its change by the root of the row's curvature. Keep the mean next."""
+    progress, vectors, _, width = fit
+    kind, link, request, columns = progress.kind, progress.link, progress.request, progress.columns
+    scale = scale_of(kind, vectors[POINT, columns]) if has_shape(kind) else 1.0
+    spread, per_mass = scale if kind == STUDENT else progress.spread, 1.0 / progress.mass
+    expects = progress.natural or request in (GUESS, INFORMATION) or (progress.firth and request != LEVERAGE)
+    harmless = starting_eta(link, splat(progress.typical))  # for rows that are left out
+    rows = losses = pearson = firmness = move = inexact = splat(0.0)
+    for r in range(0, count, LANES):
+        weight, present = load(panel, columns + progress.offset, r), load(work, width, r)
+        used = weight > 0.0
+        if progress.offset:
+            present += load(panel, columns, r)
+        y, present = where(used, load(panel, columns - 1, r), progress.typical), where(used, present, harmless)
+        eta = starting_eta(link, _starting_mean(fit, y)) if request == GUESS else present
+        mean = mean_at(link, eta)
+        row = row_at(kind, progress.power, scale, y, mean)
+        unit = splat(1.0) if request == GUESS else unit_of(kind, link, spread, row, eta)
+        weight *= per_mass
+        curvature = weight * (row.expected if expects else where(row.observed > 0.0, row.observed, row.stand_in * 0.2))
+        pull = fma(curvature, eta - present, weight * row.score)
+        if request == LEVERAGE:
+            extra = _row_leverage(fit, panel, r, sqrt(weight * row.expected), work) * per_mass
+            pull = fma(extra * 0.5, row.tilt, pull)
+            if kind == BINOMIAL:  # near enough the penalty's own curvature
+                curvature = fma(extra, row.expected if link == LOGIT else splat(0.4), curvature)
+        rows, losses = rows + where(used, 1.0, 0.0), fma(weight, row.loss, losses)
+        pearson, firmness = fma(weight, row.pearson, pearson), fma(curvature * unit, unit, firmness)
+        move = maximum(where(used, absolute(load(work, width + 1, r)) / unit, 0.0), move)
+        inexact = where(row.observed > 0.0, inexact, inexact + weight * row.stand_in)
+        store(work, width, r, pull)
+        store(work, width + 1, r, sqrt(curvature))
+        store(work, width + 2, r, mean.value)
+    totals[ROWS] += total(rows)
+    totals[LOSS] += total(losses)
+    totals[DEVIANCE] += total(losses)
+    totals[PEARSON] += total(pearson)
+    totals[FIRMNESS] += total(firmness)
+    raise_total(totals, MOVE, move)
+    raise_total(totals, INEXACT, inexact)
+
+
+@helper
+def _add_shape(fit: Fit, panel: Floats2, count: int, work: Floats2, sums: Floats2, totals: Floats1) -> None:
+    """Its cross terms with the coefficients average zero, and are left for the secant pairs to learn."""
+    progress, vectors, _, width = fit
+    at = progress.columns
+    losses = scores = bends = move = splat(0.0)
+    for r in range(0, count, LANES):
+        weight = load(panel, at + progress.offset, r) * (1.0 / progress.mass)
+        y, mean = load(panel, at - 1, r), load(work, width + 2, r)
+        loss, score, bend, unit = shape_terms(progress.kind, progress.power, vectors[POINT, at], y, mean)
+        losses, scores, bends = fma(weight, loss, losses), fma(weight, score, scores), fma(weight, bend, bends)
+        move = maximum(abs(vectors[STEP, at]) / unit, move)
+    totals[LOSS] += total(losses)
+    totals[SHAPE_BEND] += total(bends)
+    totals[INEXACT] = 1.0
+    sums[width, at] += total(scores)
+    raise_total(totals, MOVE, move)
+
+
+@helper
+def add_panel(
+    fit: Fit, panel: Floats2, count: int, weighted: bool, runs: Ints1, work: Floats2, sums: Floats2, totals: Floats1
+) -> None:
+    progress, width = fit.progress, fit.width
+    columns, request, pulls, roots = progress.columns, progress.request, width, width + 1
+    if request == GRADIENT:  # two calls, so that each is compiled for its own case
+        predict_panel(fit, panel, count, 0, work, runs, True)
+    else:
+        predict_panel(fit, panel, count, 0, work, runs, False)
+    if progress.may_separate or progress.passes >= 5:
+        _note_margins(fit, panel, count, work, totals)
+    if progress.kind == BINOMIAL and progress.link == LOGIT and request != GUESS:
+        _weigh_logistic(fit, panel, count, weighted, work, totals)
+    else:
+        _weigh(fit, panel, count, work, totals)
+        if progress.free_shape and request != GUESS:
+            _add_shape(fit, panel, count, work, sums, totals)
+
+    level, intercept = splat(0.0), splat(progress.centred)
+    for r in range(0, count, LANES):
+        level += load(work, pulls, r)
+        store(work, 0, r, load(work, roots, r) * intercept)
+    sums[width, 0] += total(level * intercept)
+    for j in range(columns - 1):
         even, odd = splat(0.0), splat(0.0)
         if request == GRADIENT:
-            half = runs[(features + 1 + j) >> 1] + ((features + 1 + j) & 1) * 4 * HEIGHT
+            half = runs[(columns + j) >> 1] + ((columns + j) & 1) * 4 * HEIGHT
             for r in range(0, count, LANES):
                 prefetch(half + 4 * r)
-                even, odd = odd, fma(load(panel, j, r), load(work, residuals, r), even)
+                even, odd = odd, fma(load(panel, j, r), load(work, pulls, r), even)
         else:
             for r in range(0, count, LANES):
                 x = load(panel, j, r)
-                even, odd = odd, fma(x, load(work, residuals, r), even)
+                even, odd = odd, fma(x, load(work, pulls, r), even)
                 store(work, j + 1, r, x * load(work, roots, r))
         sums[width, j + 1] += total(even + odd)
     if request != GRADIENT:
         if progress.by_qr:
-            absorb(sums, work, width, count, False)
+            absorb(sums, work, columns, count, False)
         else:
-            add_gram(work, width, count, sums, runs, False)
+            add_gram(work, columns, count, sums, runs, False)

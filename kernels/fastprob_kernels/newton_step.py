@@ -7,18 +7,24 @@ import math
 
 import numpy as np
 
-from .compiler import Floats1, Floats2, Floats3, helper, inline
+from .compiler import Floats1, Floats2, helper, inline
+from .families import STUDENT, has_shape
 from .gram import dot
+from .newton_prior import SAFE_GROWTH, factorise, prior_energy, prior_ignores_step
 from .newton_state import (
     BASE,
     CHANGES,
     CURVATURE,
+    DEVIANCE,
     DONE,
-    FIRTH,
+    FIRMNESS,
     GAIN,
     GRADIENT,
+    GUESS,
     HARM,
-    HELD,
+    HOME,
+    INEXACT,
+    INFORMATION,
     LEVERAGE,
     LOSS,
     MEMORY,
@@ -26,26 +32,29 @@ from .newton_state import (
     MOVE,
     NORMS,
     ORIGIN,
-    PENALTY,
+    PEARSON,
     POINT,
     ROWS,
     SCALE,
+    SHAPE_BEND,
     SLOPE,
     SPARE,
     STEP,
     STEPS,
     WRONG,
     Fit,
+    Holds,
 )
-from .simd import largest, load, store
 from .status import NOT_CONVERGED, SEPARATED
-from .systems import add_row, clear, clear_row, copy_row, stretch
-from .triangular import absorb, cholesky, column_norms, growth, solve, solve_transposed
+from .systems import add_row, clear_row, copy_row
+from .triangular import solve, solve_transposed
 
 # A step that moves eta by m, under a curvature that is `drift` out of date, leaves an error below about m * drift.
 _SETTLED, _ROUGHLY_SETTLED = 4e-6, 0.1
-_SAFE_GROWTH = 1e4
+# The most that the step after a precise fit's last pass may move eta. Among very many rows, most move far less.
+_PRECISE, _PRECISE_AMONG_MANY = 1e-7, 2e-6
 _EPSILON = 2.0**-52
+_UNKNOWN = 1e300  # the objective at a BASE that no pass has seen: any finite one is better
 
 
 @inline
@@ -54,7 +63,7 @@ def try_step(fit: Fit) -> None:
     add_row(fit.vectors, POINT, 1.0, fit.vectors, STEP, 0, fit.width)
 
 
-@inline
+@helper
 def forget(fit: Fit) -> None:
     """Start afresh at BASE."""
     progress = fit.progress
@@ -65,89 +74,26 @@ def forget(fit: Fit) -> None:
     try_step(fit)
 
 
-@inline
-def switch_to_firth(fit: Fit, goal: int) -> None:
-    """Restart from Firth's answer for the intercept alone."""
-    progress = fit.progress
-    clear_row(fit.vectors, BASE, fit.width)
-    if progress.centred:
-        half = 0.5 / progress.mass
-        fit.vectors[BASE, 0] = math.log((progress.rate + half) / (1.0 - progress.rate + half))
+@helper
+def switch_to_firth(fit: Fit) -> None:
+    """Restart from Firth's answer for the intercept alone. A shape stays where it has got to."""
+    progress, vectors, _, width = fit
+    if progress.free_shape:
+        vectors[HOME, width - 1] = vectors[BASE, width - 1]
+    copy_row(vectors, BASE, 1.0, vectors, HOME, width)
     forget(fit)
-    progress.goal, progress.status, progress.may_separate, progress.by_qr = goal, SEPARATED, False, False
+    progress.firth, progress.status = True, SEPARATED
+    progress.may_separate = progress.by_qr = progress.free_shape = False
     if progress.trial:
         progress.request = DONE
-
-
-@inline
-def _null_row(fit: Fit, nulls: Floats3, k: int) -> None:
-    """Put a row that holds a null direction in SPARE, at about the strength of the data."""
-    progress, vectors = fit.progress, fit.vectors
-    strength = math.sqrt(progress.rate * (1.0 - progress.rate)) or 0.5
-    clear_row(vectors, SPARE, fit.width)
-    for j in range(1, fit.width):
-        vectors[SPARE, j] = nulls[progress.basis, k, j - 1] * vectors[SCALE, j] * strength
-
-
-@inline
-def _prior_energy(fit: Fit, nulls: Floats3, sums: Floats2) -> float:
-    """The prior's share of the objective at POINT. Its pull is added to the gradient."""
-    vectors, width, energy = fit.vectors, fit.width, 0.0
-    for k in range(fit.progress.nulls):
-        _null_row(fit, nulls, k)
-        size = dot(vectors, SPARE, vectors, POINT, width)
-        add_row(sums, width, -size, vectors, SPARE, 0, width)
-        energy += size * size
-    for at in stretch(vectors, 0, width):
-        pull = load(vectors, PENALTY, at) * load(vectors, POINT, at)
-        store(vectors, SPARE, at, pull)
-        store(sums, width, at, load(sums, width, at) - pull)
-    return 0.5 * (energy + dot(vectors, SPARE, vectors, POINT, width))
-
-
-@inline
-def _factorise(fit: Fit, nulls: Floats3, sums: Floats2, work: Floats2) -> bool:
-    """Turn the pass's curvature, with the prior's, into a factor in place. False if that lost too many digits."""
-    progress, vectors, _, width = fit
-    if progress.by_qr:
-        for k in range(-width, progress.nulls):  # the penalty's rows, then the null directions'
-            clear(work, width, 1)
-            if k >= 0:
-                _null_row(fit, nulls, k)
-                for j in range(width):
-                    work[j, 0] = vectors[SPARE, j]
-            elif vectors[PENALTY, k + width] > 0.0:
-                work[k + width, 0] = math.sqrt(vectors[PENALTY, k + width])
-            else:
-                continue
-            absorb(sums, work, width, 1, False)
-        column_norms(sums, width, vectors, NORMS)
-    else:
-        for k in range(progress.nulls):
-            _null_row(fit, nulls, k)
-            for i in range(width):
-                add_row(sums, i, vectors[SPARE, i], vectors, SPARE, i, width)
-        for j in range(width):
-            sums[j, j] += vectors[PENALTY, j]
-            vectors[NORMS, j] = math.sqrt(sums[j, j]) or 1.0
-        cholesky(sums, width)
-        # The scaled determinant bounds the condition number, and for narrow fits usually settles the matter.
-        determinant = 1.0
-        for j in range(width):
-            determinant *= sums[j, j] / vectors[NORMS, j]
-        if determinant > 2.0 / _SAFE_GROWTH:
-            progress.condition = 1.0 / determinant
-            return True
-    progress.condition = largest(growth(sums, width, vectors, NORMS, SPARE))
-    return bool(progress.condition < (1e15 if progress.by_qr else _SAFE_GROWTH))
 
 
 @helper
 def _recentre(fit: Fit, sums: Floats2) -> bool:
     """Move the origin to the mean of the rows that still carry curvature, if it has strayed far from them."""
-    progress, vectors, _, width = fit
+    progress, vectors, _, _ = fit
     moved = False
-    for j in range(1, width if progress.centred and progress.recentred < 3 else 0):
+    for j in range(1, progress.columns if progress.centred and progress.classes == 1 and progress.recentred < 3 else 0):
         if abs(sums[0, j]) > 0.99 * vectors[NORMS, j]:
             origin = vectors[ORIGIN, j] + sums[0, j] / sums[0, 0] / vectors[SCALE, j]
             shift = (origin - vectors[ORIGIN, j]) * vectors[SCALE, j]
@@ -158,11 +104,21 @@ def _recentre(fit: Fit, sums: Floats2) -> bool:
     return moved
 
 
+@inline
+def _set_shape_curvature(fit: Fit, sums: Floats2, totals: Floats1) -> None:
+    """At least so much that the step stays within reach. A shape that is given has no gradient, and any will do."""
+    progress, vectors, _, width = fit
+    reach = 1.5 if progress.kind == STUDENT else abs(vectors[POINT, width - 1])
+    least = abs(sums[width, width - 1]) / reach if reach else 0.0
+    curvature = max(totals[SHAPE_BEND], least) or 1.0
+    sums[width - 1, width - 1] = math.sqrt(curvature) if progress.by_qr else curvature
+
+
 @helper
 def _choose_step(fit: Fit, sums: Floats2, remember: bool) -> float:
     """Move BASE to POINT, set STEP by L-BFGS on top of the factor, and return the Newton decrement."""
     progress, vectors, factor, width = fit
-    if remember:
+    if remember and not progress.sparse:
         # Powell's damping: where the objective is flat or bends the wrong way, steps grow fivefold, not without end.
         left = dot(vectors, STEP, sums, width, width)
         damping = 0.8 * progress.fall / left if left > 0.8 * progress.fall else 1.0
@@ -195,20 +151,28 @@ def _choose_step(fit: Fit, sums: Floats2, remember: bool) -> float:
 
 
 @inline
-def _separates(fit: Fit, totals: Floats1) -> bool:
+def _separates(fit: Fit, holds: Holds, totals: Floats1) -> bool:
     """Does the point classify every row, or did the step help some rows and harm none? Either proves it."""
-    if totals[WRONG] < -1e-6 or totals[GAIN] <= 0.25:
-        return bool(totals[WRONG] < -1e-6)
+    if totals[WRONG] < -1e-6 and not holds.priors.shape[1]:
+        return True
+    if totals[GAIN] <= 0.25:
+        return False
     slack = 1e-12 * totals[GAIN]
     for j in range(1, fit.width):  # rounding of values far from zero can break a tie by this much
         slack += 4.0 * _EPSILON * abs(fit.vectors[ORIGIN, j] * fit.vectors[SCALE, j] * fit.vectors[STEP, j])
-    return bool(totals[HARM] <= min(slack, 1e-3 * totals[GAIN]))
+    return bool(totals[HARM] <= min(slack, 1e-3 * totals[GAIN])) and prior_ignores_step(fit, holds)
 
 
 @inline
-def _next_request(fit: Fit, move: float, decrement: float, settled: float) -> int:
-    """A gradient costs a fraction of a curvature, so a thrifty fit keeps its factor for as long as that pays."""
+def _plan_roughly(fit: Fit, move: float, drift: float, decrement: float) -> int:
+    """The next request, for a fit whose last curvature may be one short step old.
+
+    A gradient costs a fraction of a curvature, so a thrifty fit keeps its factor for as long as that pays.
+    """
     progress = fit.progress
+    settled = _ROUGHLY_SETTLED if progress.trial else _SETTLED
+    if move * drift <= settled and progress.drift <= settled:
+        return DONE
     if not progress.thrifty:
         return CURVATURE
     if progress.decrement == np.inf:
@@ -222,6 +186,22 @@ def _next_request(fit: Fit, move: float, decrement: float, settled: float) -> in
 
 
 @inline
+def _plan_precisely(fit: Fit, totals: Floats1, move: float, decrement: float) -> int:
+    """The next request, for a fit that must end on the expected information, taken at the answer."""
+    progress, request = fit.progress, fit.progress.request
+    rate = decrement / progress.decrement if progress.decrement else 0.0
+    coming = max(move * rate, decrement / math.sqrt(totals[FIRMNESS]))
+    tolerance = max(_PRECISE_AMONG_MANY if progress.thrifty else _PRECISE, 100.0 * _EPSILON * progress.condition)
+    if coming <= tolerance and (request == INFORMATION or (request == CURVATURE and progress.natural)):
+        return DONE
+    newtons = request != GRADIENT if progress.natural else request == CURVATURE and not totals[INEXACT] > 0.0
+    if coming * min(coming if newtons else rate or 1.0, 1.0) <= tolerance:
+        return INFORMATION
+    fresh = progress.borrowed or progress.drift + coming < 0.3
+    return GRADIENT if progress.thrifty and rate < 0.25 and fresh else CURVATURE
+
+
+@helper
 def _scale_step(fit: Fit, factor: float) -> None:
     progress = fit.progress
     copy_row(fit.vectors, STEP, factor, fit.vectors, STEP, fit.width)
@@ -235,7 +215,7 @@ def _shorten_step(fit: Fit, sums: Floats2, objective: float) -> None:
     progress, vectors, _, width = fit
     rise = -dot(sums, width, vectors, STEP, width)
     cut = (progress.objective - objective + rise) / (progress.fall + rise)
-    cut = max(cut, 1e-6) if -1.0 < cut < 0.5 and progress.goal != FIRTH else 0.5
+    cut = max(cut, 1e-6) if -1.0 < cut < 0.5 and not (progress.firth or progress.sparse) else 0.5
     _scale_step(fit, cut)
 
 
@@ -246,24 +226,107 @@ def _give_up(fit: Fit) -> None:
 
 
 @helper
-def advance(fit: Fit, nulls: Floats3, sums: Floats2, totals: Floats1, work: Floats2) -> None:
+def _keep_factor(fit: Fit, sums: Floats2) -> None:
+    for i in range(fit.width):
+        copy_row(fit.factor, i, 1.0, sums, i, fit.width)
+
+
+@inline
+def _take_class_shares(fit: Fit, sums: Floats2) -> None:
+    """Start from the intercepts alone. A class that the group lacks has no finite one."""
+    progress, vectors, _, width = fit
+    absent = False
+    for row, extra in ((BASE, 0.0), (HOME, 0.5 / progress.mass)):
+        level = 0.0
+        for k in range(progress.classes if progress.centred else 0):
+            vectors[row, k], absent = math.log(sums[width, k] + extra), absent or sums[width, k] == 0.0
+            level += vectors[row, k] / progress.classes
+        for k in range(progress.classes):
+            vectors[row, k] -= level
+    forget(fit)
+    if absent:
+        switch_to_firth(fit)
+
+
+@inline
+def _take_guess(fit: Fit, sums: Floats2, sound: bool) -> None:
+    progress = fit.progress
+    if not (sound or progress.by_qr):
+        progress.by_qr = True
+        return
+    forget(fit)
+    if sound:
+        _keep_factor(fit, sums)
+        _choose_step(fit, sums, False)
+        progress.objective, progress.cut = _UNKNOWN, True
+
+
+@inline
+def _advance_firth(fit: Fit, sums: Floats2, move: float) -> None:
+    progress = fit.progress
+    if progress.request == LEVERAGE:
+        _choose_step(fit, sums, not progress.cut and progress.fall * progress.mass < 0.03)
+        progress.request = CURVATURE
+    elif not progress.cut and move < max(1e-8, 100.0 * _EPSILON * progress.condition):
+        progress.request = DONE
+    elif progress.passes >= progress.limit:
+        progress.status, progress.request = NOT_CONVERGED, DONE
+    else:
+        progress.request = LEVERAGE
+
+
+@inline
+def _advance_newton(fit: Fit, holds: Holds, sums: Floats2, totals: Floats1, move: float, energy: float) -> None:
+    progress, request = fit.progress, fit.progress.request
+    drift = progress.drift = progress.drift + move
+    if request != GRADIENT:
+        progress.drift, progress.borrowed = 0.0, False
+    # Along a tail Newton gains about one unit of log odds a step, and may have dozens to go.
+    crawling = progress.passes > 5 and not progress.cut and totals[GAIN] > 0.9 and totals[HARM] < 1e-3 * totals[GAIN]
+    inexact = not progress.natural and move < 1.0 and (totals[INEXACT] > 0.0 or request == INFORMATION)
+    decrement = _choose_step(fit, sums, not progress.cut and (request == GRADIENT or inexact))
+    if progress.precise and not progress.trial:
+        following = _plan_precisely(fit, totals, move, decrement)
+    else:
+        following = _plan_roughly(fit, move, drift, decrement)
+    if following == DONE:
+        # The last step is too short to need a pass of its own. What the prior gains by it, the data lose.
+        progress.deviance += energy - prior_energy(fit, holds, sums)
+        progress.request = DONE
+    elif progress.passes >= progress.limit:
+        _give_up(fit)
+    elif crawling and 0.55 < decrement / progress.decrement < 0.66:
+        _scale_step(fit, 6.0)
+    else:
+        progress.request, progress.decrement = following, decrement
+
+
+@helper
+def advance(fit: Fit, holds: Holds, sums: Floats2, totals: Floats1, work: Floats2) -> None:
     """Take in the pass that `progress.request` asked for. Once that is DONE, POINT is the answer."""
-    progress, vectors, factor, width = fit
+    progress, _, _, width = fit
     request, move = progress.request, max(totals[MOVE], 0.0)
-    objective = totals[LOSS] + _prior_energy(fit, nulls, sums) + 0.0 * dot(sums, width, sums, width, width)
-    if progress.may_separate and objective < np.inf and _separates(fit, totals):
-        return switch_to_firth(fit, FIRTH)
-    sound = request == GRADIENT or _factorise(fit, nulls, sums, work)
+    if request == GUESS:
+        if progress.classes > 1:
+            return _take_class_shares(fit, sums)
+        progress.strength = math.sqrt(totals[FIRMNESS])
+    energy = prior_energy(fit, holds, sums)
+    objective = totals[LOSS] + energy + 0.0 * dot(sums, width, sums, width, width)
+    if progress.may_separate and request != GUESS and objective < np.inf and _separates(fit, holds, totals):
+        return switch_to_firth(fit)
+    if has_shape(progress.kind) and request != GRADIENT:
+        _set_shape_curvature(fit, sums, totals)
+    sound = request == GRADIENT or factorise(fit, holds, sums, work)
+    if request == GUESS:
+        return _take_guess(fit, sums, sound)
 
     if request != LEVERAGE:
-        if progress.goal == FIRTH and sound:
-            for j in range(width):
-                objective -= math.log(sums[j, j]) / progress.mass
+        for j in range(progress.jeffreys if progress.firth and sound else 0):
+            objective -= math.log(sums[j, j]) / progress.mass
         # Rounding can hide the gain of a short step, but such a step is always safe.
-        better = objective <= progress.objective + 1e-13 * totals[LOSS] or (move < 1e-3 and objective < np.inf)
-        if progress.goal == FIRTH and not sound and progress.by_qr:
-            better = False
-        if better and request == CURVATURE and not progress.condition < _SAFE_GROWTH:
+        better = objective <= progress.objective + 1e-13 * abs(totals[LOSS]) or move < 1e-3
+        better &= objective < np.inf and (sound or not (progress.firth and progress.by_qr))
+        if better and request != GRADIENT and not progress.condition < SAFE_GROWTH:
             if _recentre(fit, sums):
                 return None  # the same point again
             if not progress.by_qr:
@@ -274,48 +337,11 @@ def advance(fit: Fit, nulls: Floats3, sums: Floats2, totals: Floats1, work: Floa
             if progress.objective == np.inf or progress.passes >= progress.limit:
                 return _give_up(fit)
             return _shorten_step(fit, sums, objective)
-        progress.objective, progress.loss, progress.rows, progress.recentred = (
-            objective,
-            totals[LOSS],
-            totals[ROWS],
-            0,
-        )
+        progress.objective, progress.recentred, progress.rows = objective, 0, totals[ROWS]
+        progress.deviance, progress.pearson = totals[DEVIANCE], totals[PEARSON]
 
     if request != GRADIENT and sound:
-        for i in range(width):
-            copy_row(factor, i, 1.0, sums, i, width)
-    if progress.goal == HELD:
-        progress.request = DONE
-    elif progress.goal == FIRTH:
-        if request == LEVERAGE:
-            _choose_step(fit, sums, not progress.cut and progress.fall * progress.mass < 0.03)
-            progress.request = CURVATURE
-        elif not progress.cut and move < max(1e-8, 100.0 * _EPSILON * progress.condition):
-            progress.request = DONE
-        elif progress.passes >= progress.limit:
-            progress.status, progress.request = NOT_CONVERGED, DONE
-        else:
-            progress.request = LEVERAGE
-    else:
-        settled = _ROUGHLY_SETTLED if progress.trial else _SETTLED
-        progress.drift += move
-        close = move * progress.drift <= settled
-        if request == CURVATURE:
-            progress.drift, progress.borrowed = 0.0, False
-        # Along a tail Newton gains about one unit of log odds a step, and may have dozens to go.
-        crawling = (
-            progress.passes > 5 and not progress.cut and totals[GAIN] > 0.9 and totals[HARM] < 1e-3 * totals[GAIN]
-        )
-        decrement = _choose_step(fit, sums, request == GRADIENT and not progress.cut)
-        if close and progress.drift <= settled:
-            # The last step is too short to need a pass of its own. At the optimum the data's pull equals the prior's.
-            for j in range(width):
-                progress.loss -= vectors[PENALTY, j] * vectors[POINT, j] * vectors[STEP, j]
-            progress.request = DONE
-        elif progress.passes >= progress.limit:
-            _give_up(fit)
-        elif crawling and 0.55 < decrement / progress.decrement < 0.66:
-            _scale_step(fit, 6.0)
-        else:
-            progress.request, progress.decrement = _next_request(fit, move, decrement, settled), decrement
-    return None
+        _keep_factor(fit, sums)
+    if progress.firth:
+        return _advance_firth(fit, sums, move)
+    return _advance_newton(fit, holds, sums, totals, move, energy)

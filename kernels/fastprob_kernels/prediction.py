@@ -7,7 +7,7 @@ from .host import LANES
 from .simd import absolute, fma, load, padded, prefetch, scratch, splat, store, where
 from .source import HEIGHT, WIDTH, is_plain, new_reader, read, screen, set_frame
 from .statistic import MEAN
-from .vecmath import exp_of_negative
+from .vecmath import exp
 
 NO_MODEL, PRIOR = -1, -2  # these predict NaN and zero
 
@@ -74,7 +74,7 @@ def class_probabilities(log_odds: Floats1, probabilities: Floats2) -> int:
             space[2, r] = log_odds[at + min(r, count - 1)]
         for r in range(0, count, LANES):
             eta = load(space, 2, r)
-            odds = where(absolute(eta) > 708.0, 0.0, exp_of_negative(0.0 - absolute(eta)))
+            odds = where(absolute(eta) > 708.0, 0.0, exp(0.0 - absolute(eta)))
             likelier = 1.0 / (odds + 1.0)
             store(space, 0, r, where(eta > 0.0, odds * likelier, likelier))
             store(space, 1, r, where(eta > 0.0, likelier, odds * likelier))

@@ -167,6 +167,12 @@ def maximum(builder: Builder, a: Value, b: Value) -> Value:
     return _larger(builder, a, b)
 
 
+@instruction(vector, vector, vector)
+def minimum(builder: Builder, a: Value, b: Value) -> Value:
+    """The smaller of the two, or b if either is NaN."""
+    return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+
+
 @instruction(vector, mask, vector, vector)
 def where(builder: Builder, condition: Value, then: Value, otherwise: Value) -> Value:
     return builder.select(condition, then, otherwise)

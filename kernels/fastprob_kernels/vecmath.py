@@ -5,12 +5,13 @@ import math
 import numpy as np
 
 from .compiler import inline
-from .simd import Vector, exact_fma, fma, maximum, or_bits, shift_bits, splat, where
+from .simd import Vector, absolute, exact_fma, fma, maximum, minimum, or_bits, shift_bits, splat, where
 
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 _INTEGERS = 2.0**52  # from here, a float's low bits count in ones
 _EXP_EVEN = tuple(1 / math.factorial(k) for k in range(12, -1, -2))
 _EXP_ODD = tuple(1 / math.factorial(k) for k in range(13, 0, -2))
+_EXPM1_EVEN = tuple(1 / math.factorial(k) for k in range(14, 0, -2))
 _ATANH = tuple(2 / k for k in range(21, 1, -2))
 
 
@@ -23,13 +24,19 @@ def _polynomial(x: Vector, c: tuple[float, ...]) -> Vector:
 
 
 @inline
-def exp_of_negative(x: Vector) -> Vector:
-    """exp(x) for x <= 0. Below -708, where it would lose precision, it stays at exp(-708)."""
-    x = maximum(-708.0, x)
+def exp(x: Vector) -> Vector:
+    """Below -708, where it would lose precision, it stays at exp(-708); above 709 it stays at exp(709)."""
+    x = minimum(709.0, maximum(-708.0, x))
     biased = fma(x, 1 / math.log(2), _INTEGERS + 1023)
     k = biased - (_INTEGERS + 1023)
     r = fma(k, -_LN2_LOW, fma(k, -_LN2_HIGH, x))
     return fma(_polynomial(r * r, _EXP_ODD), r, _polynomial(r * r, _EXP_EVEN)) * shift_bits(biased, 52)
+
+
+@inline
+def expm1(x: Vector) -> Vector:
+    series = fma(_polynomial(x * x, _EXPM1_EVEN), x, _polynomial(x * x, _EXP_ODD)) * x
+    return where(absolute(x) < 0.4, series, exp(x) - 1.0)
 
 
 @inline
@@ -52,6 +59,13 @@ def log1p(x: Vector) -> Vector:
     """log(1 + x) for finite x >= 0."""
     rounded = x + 1.0
     return log(rounded) + (x - (rounded - 1.0)) / rounded
+
+
+@inline
+def log_ratio(a: Vector, b: Vector, difference: Vector) -> Vector:
+    """log(a / b) for positive a and b, accurate near zero if their difference is."""
+    ratio, excess = a / b, difference / b
+    return log(ratio) + where(absolute(excess) < 0.5, (excess - (ratio - 1.0)) * (2.0 - ratio), 0.0)
 
 
 @inline

@@ -5,13 +5,13 @@ from numpy.testing import assert_allclose
 
 from fastprob_kernels.host import LANES
 from fastprob_kernels.simd import load, store
-from fastprob_kernels.vecmath import exp_of_negative, log, log1p
+from fastprob_kernels.vecmath import exp, log, log1p
 
 
 @pytest.mark.parametrize(
     ("function", "twin", "points"),
     [
-        (exp_of_negative, np.exp, -np.geomspace(1e-20, 708, 80_000)),
+        (exp, np.exp, -np.geomspace(1e-20, 708, 80_000)),
         (log, np.log, np.r_[np.geomspace(5e-324, 1e308, 40_000), np.linspace(0.5, 2, 40_000)]),
         (log1p, np.log1p, np.r_[np.geomspace(1e-300, 1e30, 40_000), np.linspace(0, 3, 40_000)]),
     ],

@@ -1,0 +1,237 @@
+"""The two ways to run the Newton loop.
+
+A group that fits in cache is read once and iterated in place by `fit_whole`. Larger ones go in rounds, which Python
+drives: `evaluate_pieces` on all threads, then `advance_all`.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from .compiler import Floats1, Floats2, Floats3, Indices, Ints1, Ints2, allocator, helper, inline, kernel
+from .multinomial import add_class_panel
+from .newton_ends import Start, begin, finish
+from .newton_pass import add_panel, new_work, start_pass
+from .newton_state import (
+    DONE,
+    GAIN,
+    GRADIENT,
+    LOSS,
+    MEMORY,
+    ORIGIN,
+    PROGRESS,
+    SCALE,
+    TOTALS,
+    VECTORS,
+    Fit,
+    Holds,
+    ProblemType,
+    Progresses,
+    count_terms,
+)
+from .newton_step import advance
+from .simd import prefetch, scratch
+from .source import HEIGHT, WEIGHTED, Reader, new_reader, read, set_frame
+from .systems import add_row, clear
+from .triangular import absorb
+
+_THRIFTY_TERMS = 40  # from here, a fit in cache gains by reusing its curvature
+
+
+@allocator
+def _new_space(width: int, classes: int) -> tuple[Floats2, Floats2]:
+    columns = width // classes if classes > 1 else 0
+    return new_work(width, classes), scratch(columns, columns)
+
+
+@inline
+def _take_frame(reader: Reader, fit: Fit) -> None:
+    for j in range(1, fit.progress.columns):
+        at = j * fit.progress.classes
+        set_frame(reader.frame, j - 1, fit.vectors[ORIGIN, at], fit.vectors[SCALE, at])
+
+
+@inline
+def _add(fit: Fit, reader: Reader, panel: Floats2, count: int, space: Any, sums: Floats2, totals: Floats1) -> None:
+    work, gram = space
+    if fit.progress.classes > 1:
+        add_class_panel(fit, panel, count, reader.runs, work, gram, sums, totals)
+    else:
+        add_panel(fit, panel, count, reader.source[0, WEIGHTED] != 0, reader.runs, work, sums, totals)
+
+
+@inline
+def _prefetch_row(table: Floats2, row: int) -> None:
+    first = int(np.intp(table.ctypes.data)) + row * table.strides[0]
+    for line in range(first, first + min(table.strides[0], 1024), 64):
+        prefetch(line)
+
+
+@inline
+def _fit_each(spans: Any, start: Start, answers: Any, state: Any, space: Any, reader: Reader, holds: Holds) -> None:
+    starts, stops, problem = spans
+    solutions, outcomes, curvatures, measures = answers
+    progresses, vectors, factor, panels, sums, totals = state
+    source, order, rows, runs, frame, spare = reader
+    fit, depth = Fit(progresses[0], vectors, factor, len(factor)), len(spare)
+    for span in range(len(starts)):
+        begin(fit, problem, start, span)
+        fit.progress.thrifty = fit.width >= _THRIFTY_TERMS and not problem.precise
+        _prefetch_row(start.records, span + 1)
+        _prefetch_row(curvatures, span)
+        stale = True
+        while fit.progress.request != DONE:
+            start_pass(fit.width, sums, totals)
+            if stale:
+                _take_frame(reader, fit)
+            for number, at in enumerate(range(starts[span], stops[span], HEIGHT)):
+                count, panel = min(HEIGHT, stops[span] - at), panels[number * depth : (number + 1) * depth]
+                if stale:
+                    read(Reader(source, order, rows, runs, frame, panel), at, count)
+                _add(fit, reader, panel, count, space, sums, totals)
+            advance(fit, holds, sums, totals, space[0])
+            stale = fit.progress.recentred > 0
+        finish(fit, solutions[span], outcomes[span], curvatures[span], measures[span])
+
+
+@kernel
+def fit_whole(
+    starts: Ints1,
+    stops: Ints1,
+    records: Floats2,
+    lines: Floats3,
+    outcomes: Ints2,
+    places: Ints2,
+    shapes: Floats1,
+    solutions: Floats3,
+    curvatures: Floats2,
+    measures: Floats2,
+    nulls: Floats3,
+    priors: Floats3,
+    problem: ProblemType,
+    source: Ints2,
+    order: Indices,
+) -> int:
+    """Fit each span, from the arrays of its `Start`. Its outcome replaces that of least squares."""
+    width, reader, longest = count_terms(problem, lines.shape[2] - 2), new_reader(source, order), 1
+    for span in range(len(starts)):
+        longest = max(longest, stops[span] - starts[span])
+    state = np.zeros(1, PROGRESS), scratch(VECTORS, max(width, MEMORY)), scratch(width, width)
+    panels = scratch(len(reader.panel) * -(-longest // HEIGHT), HEIGHT)
+    _fit_each(
+        (starts, stops, problem),
+        Start(records, lines, outcomes, places, shapes),
+        (solutions, outcomes, curvatures, measures),
+        (*state, panels, scratch(width + 1, width), np.empty(TOTALS)),
+        _new_space(width, problem.classes),
+        reader,
+        Holds(nulls, priors),
+    )
+    return 0
+
+
+@kernel
+def begin_all(
+    groups: Ints1,
+    records: Floats2,
+    lines: Floats3,
+    outcomes: Ints2,
+    places: Ints2,
+    shapes: Floats1,
+    problem: ProblemType,
+    progresses: Progresses,
+    vectors: Floats3,
+    factors: Floats3,
+) -> int:
+    for i, group in enumerate(groups):
+        fit = Fit(progresses[group], vectors[group], factors[group], factors.shape[1])
+        begin(fit, problem, Start(records, lines, outcomes, places, shapes), i)
+    return 0
+
+
+@helper
+def _evaluate(fit: Fit, reader: Reader, start: int, stop: int, space: Any, sums: Floats2, totals: Floats1) -> None:
+    _take_frame(reader, fit)
+    start_pass(fit.width, sums, totals)
+    for at in range(start, stop, HEIGHT):
+        count = min(HEIGHT, stop - at)
+        if not read(reader, at, count):
+            totals[LOSS] = np.nan
+        _add(fit, reader, reader.panel, count, space, sums, totals)
+
+
+@kernel
+def evaluate_pieces(
+    starts: Ints1,
+    stops: Ints1,
+    groups: Ints1,
+    sums: Floats3,
+    totals: Floats2,
+    progresses: Progresses,
+    vectors: Floats3,
+    factors: Floats3,
+    classes: int,
+    source: Ints2,
+    order: Indices,
+) -> int:
+    width = factors.shape[1]
+    reader, space = new_reader(source, order), _new_space(width, classes)
+    for piece, group in enumerate(groups):
+        fit = Fit(progresses[group], vectors[group], factors[group], width)
+        _evaluate(fit, reader, starts[piece], stops[piece], space, sums[piece], totals[piece])
+    return 0
+
+
+@kernel
+def advance_all(
+    groups: Ints1,
+    firsts: Ints1,
+    lasts: Ints1,
+    sums: Floats3,
+    totals: Floats2,
+    nulls: Floats3,
+    priors: Floats3,
+    progresses: Progresses,
+    vectors: Floats3,
+    factors: Floats3,
+) -> int:
+    """Add up each group's pieces, from firsts[i] up to lasts[i], and advance it."""
+    width = factors.shape[1]
+    work = scratch(width, width + 1)
+    for i, group in enumerate(groups):
+        fit = Fit(progresses[group], vectors[group], factors[group], width)
+        whole, all_totals = sums[firsts[i]], totals[firsts[i]]
+        for piece in range(firsts[i] + 1, lasts[i]):
+            part = sums[piece]
+            for k in range(TOTALS):
+                all_totals[k] = all_totals[k] + totals[piece, k] if k < GAIN else max(all_totals[k], totals[piece, k])
+            add_row(whole, width, 1.0, part, width, 0, width)
+            if fit.progress.request == GRADIENT:
+                continue
+            if fit.progress.by_qr:
+                clear(work, width, width + 1)
+                for row in range(width):
+                    for column in range(row, width):
+                        work[column, row + 1] = part[row, column]
+                absorb(whole, work, width, width + 1, True)
+            else:
+                for row in range(width):
+                    add_row(whole, row, 1.0, part, row, row, width)
+        advance(fit, Holds(nulls, priors), whole, all_totals, work)
+    return 0
+
+
+@kernel
+def finish_all(
+    progresses: Progresses,
+    vectors: Floats3,
+    factors: Floats3,
+    solutions: Floats3,
+    outcomes: Ints2,
+    curvatures: Floats2,
+    measures: Floats2,
+) -> int:
+    for group in range(len(progresses)):
+        fit = Fit(progresses[group], vectors[group], factors[group], factors.shape[1])
+        finish(fit, solutions[group], outcomes[group], curvatures[group], measures[group])
+    return 0
