@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from . import families as families
     from . import priors as priors
     from .conjugate.base import ExponentialFamily as ExponentialFamily
     from .conjugate.counts import BetaBernoulli as BetaBernoulli
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from .conjugate.rates import GammaExponential as GammaExponential
     from .conjugate.rates import GammaPoisson as GammaPoisson
     from .glm.logistic import LogisticRegression as LogisticRegression
+    from .glm.regression import GLM as GLM
     from .linear.bayesian import BayesianLinearRegression as BayesianLinearRegression
     from .linear.cross_validation import LassoCV as LassoCV
     from .linear.cross_validation import RidgeCV as RidgeCV
@@ -37,7 +39,9 @@ _MODULES = {
     "conjugate.dirichlet": ["DirichletCategorical"],
     "conjugate.normal": ["NormalInverseGamma", "NormalInverseWishart", "NormalNormal"],
     "conjugate.rates": ["GammaExponential", "GammaPoisson"],
+    "families": ["families"],
     "glm.logistic": ["LogisticRegression"],
+    "glm.regression": ["GLM"],
     "linear.bayesian": ["BayesianLinearRegression"],
     "linear.cross_validation": ["LassoCV", "RidgeCV"],
     "linear.lasso": ["ElasticNet", "Lasso"],

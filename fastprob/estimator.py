@@ -15,7 +15,7 @@ from .data import tidy
 from .data.batch import Batch, Missing, Schema
 from .data.containers import Array
 from .data.keys import find, show
-from .data.numeric import check_values
+from .data.numeric import Numeric, check_values
 from .fit import Fit
 from .passes import Rows
 from .status import name_statuses
@@ -117,9 +117,9 @@ class LinearModel(Saveable, BaseEstimator):  # type: ignore[misc]
             raise unseen_key(batch.grouping.keys[new])
         return fit, batch.grouping.expand(np.where(new, PRIOR if proper else NO_MODEL, found))
 
-    def _scoring(self, X: Any, y: Any, sample_weight: Any, by: Any) -> tuple[Batch, Array, Array]:
+    def _scoring(self, X: Any, given: dict[str, Any]) -> tuple[Batch, Array, Array]:
         """The batch, its predictors, and weights that are zero for rows with no prediction."""
-        batch = Batch(self, X, {"y": y, "sample_weight": sample_weight, "by": by}, self._schema, False)
+        batch = Batch(self, X, given, self._schema, False)
         self._require_y(batch)
         predictors, weights = (
             predict_rows(batch, *self._models(batch, self._fit_for(batch.keys, None), None)),
@@ -160,7 +160,7 @@ class LinearModel(Saveable, BaseEstimator):  # type: ignore[misc]
 
     @property
     def coef_se_(self) -> Array:
-        """Classical standard errors, or under a penalty the posterior's; NaN for a term that is not identified."""
+        """Standard errors, of the kind that `summary` names; NaN for a term that is not identified."""
         return np.asarray(self._by_output(self._fit.errors[..., :-1]))
 
     @property
@@ -206,9 +206,10 @@ class LinearModel(Saveable, BaseEstimator):  # type: ignore[misc]
         terms = [-1] * fit.centred + list(range(schema.features))
         names = ["intercept"] * fit.centred + schema.terms()
         estimates, errors = fit.solutions[..., :-1][..., terms], fit.test_errors[..., terms]
-        columns = tidy.wald_tests(estimates, errors, fit.test_freedom, level)
+        columns = tidy.wald_tests(estimates, errors, fit.robust.freedom if fit.robust else fit.test_freedom, level)
         columns["std_error"] = fit.errors[..., terms]
-        return tidy.table(schema, fit.keys, names, {**columns, "status": name_statuses(fit.outcomes[:, STATUS])})
+        columns["status"] = name_statuses(fit.outcomes[:, STATUS])
+        return tidy.table(schema, fit.keys, names, columns).assign(cov_type=fit.error_kind)
 
     def diagnostics(self) -> "pd.DataFrame":
         """A row for each model: its status, size and measures of fit."""
@@ -216,6 +217,16 @@ class LinearModel(Saveable, BaseEstimator):  # type: ignore[misc]
         common = {"status": name_statuses(fit.outcomes[:, STATUS]), "n_obs": fit.n_obs, "rank": fit.outcomes[:, RANK]}
         criteria = {} if fit.forgetful else {"log_likelihood": fit.log_likelihood, "aic": fit.aic, "bic": fit.bic}
         return tidy.table(self._schema, fit.keys, None, {**common, **fit.details(), **criteria})
+
+
+def r_squared(batch: Batch, outputs: Numeric, predictions: Array, weights: Array) -> float:
+    """Over the rows that have weight, y and a prediction; averaged over the outputs."""
+    from sklearn.metrics import r2_score
+
+    check_values(outputs, batch.drop)
+    truth = outputs.to_numpy().reshape(predictions.shape).astype(float)
+    kept = (weights > 0) & ~np.isnan(truth + predictions).any(axis=1)
+    return float(r2_score(truth[kept], predictions[kept], sample_weight=weights[kept])) if kept.any() else np.nan
 
 
 def for_each_row(batch: Batch, kernel: Callable[..., int], *arguments: Any) -> None:

@@ -10,7 +10,7 @@ __all__ = ["NegativeBinomial", "StudentT", "Tweedie"]
 
 @dataclass(frozen=True)
 class Tweedie:
-    """Variance proportional to mean ** power. Between 1 and 2 it is positive with exact zeros, like a total of claims."""
+    """Variance proportional to mean ** power. Between 1 and 2 it is positive with exact zeros, like claim totals."""
 
     power: float
 

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,6 +35,15 @@ def invert_records(
     return results[0], results[1], results[2]
 
 
+class Robust(NamedTuple):
+    """What stands in for the classical errors, by model and output."""
+
+    kind: str
+    errors: Array
+    correlations: Array
+    freedom: Array | None
+
+
 class Fit(ABC):
     """Every array has a leading axis of models, then (where it applies) one of outputs. None of them changes.
 
@@ -41,6 +51,7 @@ class Fit(ABC):
     """
 
     forgetful = False
+    robust: Robust | None = None
     troubled = True  # may some status be other than ok?
 
     def __init__(
@@ -93,7 +104,14 @@ class Fit(ABC):
 
     @cached_property
     def errors(self) -> Array:
+        if self.robust:
+            return self.robust.errors
         return np.asarray(self.noise[:, :, None] * self.unit_errors[:, None, :])
+
+    @property
+    def error_kind(self) -> str:
+        """What `summary` calls the errors."""
+        return self.robust.kind if self.robust else "posterior" if self.alpha else "classical"
 
     @property
     def test_errors(self) -> Array:
@@ -103,7 +121,8 @@ class Fit(ABC):
     @cached_property
     def covariances(self) -> Array:
         errors = self.errors[..., :-1]
-        return np.asarray(self._invert(True)[1][:, None] * errors[..., None] * errors[..., None, :])
+        correlations = self.robust.correlations if self.robust else self._invert(True)[1][:, None]
+        return np.asarray(correlations * errors[..., None] * errors[..., None, :])
 
     @cached_property
     def effective_terms(self) -> Array:

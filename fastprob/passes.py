@@ -27,15 +27,9 @@ _PIECE_VALUES = 2**16
 class Rows:
     """Groups of rows, as kernels read them: group g is positions starts[g] to stops[g] of `order`."""
 
-    def __init__(self, batch: Batch, y: Numeric | None = None, predicting: bool = False) -> None:
-        self.inputs = [batch.X] if y is None else [batch.X, y]  # keeps the memory alive
-        blocks = batch.X.blocks if y is None else batch.X.blocks + y.blocks
-        self.drop, self.weighted = batch.drop, batch.weights is not None and not predicting
-        if batch.weights and self.weighted:
-            self.inputs.append(batch.weights)
-            blocks = blocks + batch.weights.blocks
-        self.source, self.width = describe(blocks, self.weighted, self.drop)
-        self.piece_rows = max(_PIECE_VALUES // self.width, 16 * self.width)  # fills the cache, and dwarfs its result
+    def __init__(self, batch: Batch, *others: Numeric, predicting: bool = False) -> None:
+        self.drop = batch.drop
+        self._read([batch.X, *others], None if predicting else batch.weights)
         if batch.grouping is None or predicting:
             self.starts, self.stops, self.order = ZERO, self.source[0, ROWS : ROWS + 1], IN_ORDER
             self.longest = self._total = batch.rows
@@ -43,6 +37,18 @@ class Rows:
             self._span(*batch.grouping.spans)
             if batch.grouping.null_row is not None:
                 self.check()  # no kernel will see those rows
+
+    def _read(self, columns: list[Numeric], weights: Numeric | None) -> None:
+        self.inputs, self.weighted = [*columns, weights] if weights else columns, weights is not None  # kept alive
+        blocks = [block for values in self.inputs for block in values.blocks]
+        self.source, self.width = describe(blocks, self.weighted, self.drop)
+        self.piece_rows = max(_PIECE_VALUES // self.width, 16 * self.width)  # fills the cache, and dwarfs its result
+
+    def of(self, columns: list[Numeric], weights: Numeric | None) -> "Rows":
+        """The same groups, of other columns."""
+        rows = copy.copy(self)
+        rows._read(columns, weights)
+        return rows
 
     def _span(self, starts: Array, stops: Array, order: Array) -> None:
         self.starts, self.stops, self.order, sizes = starts, stops, order, stops - starts
@@ -56,10 +62,10 @@ class Rows:
     def select(self, groups: Array) -> "Rows":
         return self.regrouped(self.starts[groups], self.stops[groups])
 
-    def pieces(self) -> tuple["Rows", Array]:
-        """The pieces, in order, and each group's number of them."""
-        sizes = self.stops - self.starts
-        counts = -(-sizes // np.clip(sizes >> 7, self.piece_rows, 8 * self.piece_rows))
+    def pieces(self, least: int = 0) -> tuple["Rows", Array]:
+        """The pieces, in order, and each group's number of them. `least` replaces `piece_rows`."""
+        sizes, least = self.stops - self.starts, least or self.piece_rows
+        counts = -(-sizes // np.clip(sizes >> 7, least, 8 * least))
         lengths = np.repeat((-(-sizes // counts) + 127) & -128, counts)
         starts = np.repeat(self.starts, counts) + lengths * positions_within(counts)
         stops = np.repeat(self.stops, counts)

@@ -45,7 +45,10 @@ class _Cells:
             codes += batch.grouping.expand(np.arange(len(batch.grouping.keys))) * len(clusters.keys)
         cells = Grouping(key_columns(np.where(present, codes, -1), "cluster"))
         (starts, stops, order), kept = cells.spans, cells.keys >= 0
-        self.rows, self.groups = rows.regrouped(starts[kept], stops[kept], order), cells.keys[kept] // len(clusters.keys)
+        self.rows, self.groups = (
+            rows.regrouped(starts[kept], stops[kept], order),
+            cells.keys[kept] // len(clusters.keys),
+        )
         self.counts = np.bincount(self.groups, minlength=len(rows.starts))
 
     def products(self, sums: Array) -> Array:
@@ -61,7 +64,14 @@ class _Cells:
 
 
 def sandwich(
-    cov_type: str, fit: Fit, width: int, batch: Batch, outputs: list[Rows], cluster: Any, problem: Problem, scales: Array
+    cov_type: str,
+    fit: Fit,
+    width: int,
+    batch: Batch,
+    outputs: list[Rows],
+    cluster: Any,
+    problem: Problem,
+    scales: Array,
 ) -> Robust:
     """One more pass for each of the `outputs`. The fit's records, of this `width`, are its curvatures."""
     cells = _Cells(batch, outputs[0], cluster) if cov_type == "cluster" else None

@@ -15,11 +15,13 @@ import numpy as np
 
 import fastprob
 
-from . import priors
+from . import families, priors
+from .migrations import migrate
 
-FORMAT, VERSION = "fastprob", 1
+FORMAT, VERSION = "fastprob", 2
 _HEADER = "header.json"
 _PLAIN_KINDS = "biufmMSU"
+_VALUES: dict[str, dict[str, Any]] = {"prior": priors.KINDS, "family": families.KINDS}
 
 
 class Saveable:
@@ -99,6 +101,8 @@ def _read(archive: zipfile.ZipFile) -> Saveable:
     if header["kind"] not in Saveable._kinds:
         raise _RefusedError(f"holds a model of the kind {header['kind']}, which is not defined in this program.")
     saved = _decode(header["model"], archive)
+    if saved["state"] is not None:
+        migrate(header["version"], header["kind"], saved["state"])
     model = Saveable._kinds[header["kind"]](**saved["parameters"])
     if saved["state"] is not None:
         model._restore(saved["state"])
@@ -134,10 +138,11 @@ def _encode(value: Any, arrays: list[Any]) -> Any:
         return {"tuple": each(value)}
     if isinstance(value, dict):
         return {"dict": [each(pair) for pair in value.items()]}
-    if type(value) in priors.KINDS.values():
-        return {
-            "prior": [type(value).__name__, each(getattr(value, field.name) for field in dataclasses.fields(value))]
-        }
+    for tag, kinds in _VALUES.items():
+        if type(value) in kinds.values():
+            return {
+                tag: [type(value).__name__, each(getattr(value, field.name) for field in dataclasses.fields(value))]
+            }
     if isinstance(value, datetime.timedelta):
         return _encode(np.timedelta64(value), arrays)
     for tag, (kind, write, _) in _TEXTUAL.items():
@@ -172,6 +177,6 @@ def _decode(value: Any, archive: zipfile.ZipFile) -> Any:
         return array.astype(array.dtype.newbyteorder("="))[()]
     if tag == "objects":
         return np.fromiter(content, object, len(content))
-    if tag == "prior":
-        return priors.KINDS[content[0]](*content[1])
+    if tag in _VALUES:
+        return _VALUES[tag][content[0]](*content[1])
     return {"tuple": tuple, "dict": dict}[tag](content) if tag in ("tuple", "dict") else _TEXTUAL[tag][2](content)

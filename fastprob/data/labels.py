@@ -1,4 +1,4 @@
-"""Class labels as zeros and ones."""
+"""A y of one column: numbers, or class labels as their numbers."""
 
 import warnings
 from typing import Any
@@ -22,7 +22,7 @@ def _one_column(batch: Batch) -> Any:
         warnings.warn(message, DataConversionWarning, stacklevel=5)
         y = y[:, 0] if frame is None else columns_of(frame)[0]
     if len(y.shape) != 1:
-        raise ValueError(f"y should be a 1d array of labels, but has shape {y.shape}.")
+        raise ValueError(f"y should be a 1d array, but has shape {y.shape}.")
     batch.check_length("y", len(y))
     return y
 
@@ -47,8 +47,16 @@ def coded_labels(batch: Batch) -> tuple[Array, Array]:
     return _code(_one_column(batch), batch.drop)
 
 
-def two_classes(batch: Batch) -> tuple[Array, Numeric]:
-    """The two labels, and y as 1 for the second, 0 for the first and NaN for a null."""
+def read_response(batch: Batch) -> Numeric:
+    y = numeric(batch.y, "y")
+    if len(y.shape) != 1:
+        return numeric(_one_column(batch), "y")
+    batch.check_length("y", y.shape[0])
+    return y
+
+
+def read_classes(batch: Batch) -> tuple[Array, Numeric]:
+    """The labels, sorted, and y as each row's position among them, or NaN for a null."""
     y = _one_column(batch)
     if not isinstance(y, np.ndarray) and (y.dtype.is_integer() or y.dtype.is_float()) and not y.null_count():
         y = y.to_numpy()
@@ -67,20 +75,21 @@ def two_classes(batch: Batch) -> tuple[Array, Numeric]:
     used = np.arange(len(labels))
     if len(labels) > 2:  # rows that are left out cannot bring a class
         used = np.unique(codes[batch.present() & (codes >= 0)])
-    if len(used) > 2:
-        continuous = labels.dtype.kind == "f" and (labels % 1).any()
-        problem = "Unknown label type: continuous. " if continuous else "Only binary classification is supported. "
+    if len(used) > 2 and labels.dtype.kind == "f" and (labels[used] % 1).any():
         examples = ", ".join(map(show, labels[used[:5]])) + ", ..." * (len(used) > 5)
-        raise ValueError(f"{problem}y must hold two classes, but has {len(used):,}: {examples}.")
+        raise ValueError(
+            f"Unknown label type: continuous. y must hold classes, but has {len(used):,} values: {examples}."
+        )
     if len(used) < 2:
         raise _one_class(labels[used])
-    second = codes == used[1]
-    return labels[used], numeric(np.where(codes < 0, np.float32("nan"), second) if codes.min() < 0 else second, "y")
+    numbers = np.zeros(len(labels) + 1, np.float32)
+    numbers[used], numbers[-1] = np.arange(len(used)), np.nan
+    return labels[used], numeric(codes if len(used) == len(labels) and codes.min() >= 0 else numbers[codes], "y")
 
 
 def require_both_classes(batch: Batch, classes: Array, y: Numeric) -> None:
     """Weights and dropped rows may leave one class of the two."""
-    if batch.weights is not None or batch.drop:
+    if len(classes) == 2 and (batch.weights is not None or batch.drop):
         left = y.to_numpy()[batch.present()]
         if len(found := classes[[(left == 0).any(), (left == 1).any()]]) == 1:
             raise _one_class(found)

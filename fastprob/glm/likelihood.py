@@ -42,7 +42,7 @@ _NATURAL_LINKS = {
     GAMMA: INVERSE,
     INVERSE_GAUSSIAN: INVERSE_SQUARED,
 }
-_MEANS: dict[int, Callable[[Array], Any]] = {
+MEANS: dict[int, Callable[[Array], Any]] = {
     IDENTITY: np.asarray,
     LOG: np.exp,
     INVERSE: np.reciprocal,
@@ -112,18 +112,36 @@ class Likelihood(NamedTuple):
         }
 
     def mean(self, eta: Array) -> Array:
-        """NaN where the link gives none that the family can have."""
         with np.errstate(all="ignore"):
-            mean: Array = _MEANS[self.link](eta)
+            return self.allowed(MEANS[self.link](eta))
+
+    @property
+    def _highest(self) -> float:
+        return 1.0 if self.kind == BINOMIAL else math.inf
+
+    def allowed(self, mean: Array) -> Array:
+        """NaN in place of means that the family cannot have."""
         if self.signed or self.link >= LOGIT or (self.link == LOG and self.kind != BINOMIAL):
             return mean
-        return np.where((mean < 0) | (mean > (1 if self.kind == BINOMIAL else np.inf)), np.nan, mean)
+        return np.where((mean < 0) | (mean > self._highest), np.nan, mean)
+
+    def nearest_mean(self, eta: Array, centre: Array) -> Array:
+        """For eta near a `centre`. Past the end of the link's or the family's range, the mean stays at that end."""
+        if self.link in (INVERSE, INVERSE_SQUARED):
+            eta = np.where(eta * centre < 0, 0.0 * centre, eta)
+        with np.errstate(all="ignore"):
+            mean: Array = MEANS[self.link](eta)
+        return mean if self.signed else np.clip(mean, 0.0, self._highest) + 0.0 * np.minimum(self.mean(centre), 1)
+
+    def mean_interval(self, eta: Array, reach: Array) -> tuple[Array, Array]:
+        ends = self.nearest_mean(eta - reach, eta), self.nearest_mean(eta + reach, eta)
+        return np.minimum(*ends), np.maximum(*ends)
 
     def outside(self, y: Any) -> Any:
         """Which values are numbers outside the family's range."""
         if self.signed:
             return np.zeros(np.shape(y), bool)
-        return (y < 0 if self.has_zeros else y <= 0) | (y > (1 if self.kind == BINOMIAL else np.inf))
+        return (y < 0 if self.has_zeros else y <= 0) | (y > self._highest)
 
     def check_range(self, batch: Batch, y: Numeric, *others: Numeric) -> None:
         """Rows that are left out may hold any finite y."""

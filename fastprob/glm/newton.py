@@ -7,7 +7,7 @@ import numpy as np
 from fastprob_kernels import newton
 from fastprob_kernels.families import BINOMIAL, GAUSSIAN
 from fastprob_kernels.host import LANES
-from fastprob_kernels.links import IDENTITY
+from fastprob_kernels.links import IDENTITY, LOGIT
 from fastprob_kernels.newton_ends import NULLS, PRIOR, Start
 from fastprob_kernels.newton_state import (
     BASE,
@@ -51,6 +51,14 @@ class Answers(NamedTuple):
     identified: Array  # by group and term: 1, or NaN; with no rows if all are
 
 
+def sizes(features: int, classes: int) -> tuple[tuple[int, int], tuple[int]]:
+    """The shapes of one group's solutions and curvature."""
+    terms = (features + 1) * classes
+    return (classes, features + 2), (
+        record_size(features) if classes == 1 else body(features) + terms * (terms + 1) // 2,
+    )
+
+
 def pose(likelihood: Likelihood, penalty: Penalty, **settings: int | bool) -> Problem:
     """`settings` are the problem's other fields."""
     return Problem(
@@ -77,6 +85,13 @@ class Task(NamedTuple):
     def features(self) -> int:
         return self.rows.width - 1 - self.problem.offset
 
+    @property
+    def parts(self) -> newton.Parts:
+        problem = self.problem
+        logistic = problem.kind == BINOMIAL and problem.link == LOGIT and not problem.offset
+        many = problem.classes > 1
+        return newton.Parts(not (logistic or many) or None, many or None, problem.l1 > 0 or None)
+
     def select(self, groups: Array) -> "Task":
         priors = self.priors if len(self.priors) == 1 else self.priors[groups]
         by_group = (None if values is None else values[groups] for values in (self.shapes, self.guesses))
@@ -84,10 +99,8 @@ class Task(NamedTuple):
 
     def new_answers(self, count: int) -> tuple[Array, Array, Array]:
         """Room for solutions, curvatures and measures."""
-        features, classes = self.features, self.problem.classes
-        terms = (features + 1) * classes
-        size = record_size(features) if classes == 1 else body(features) + terms * (terms + 1) // 2
-        return np.empty((count, classes, features + 2)), np.empty((count, size)), np.empty((count, MEASURES))
+        solution, curvature = sizes(self.features, self.problem.classes)
+        return np.empty((count, *solution)), np.empty((count, *curvature)), np.empty((count, MEASURES))
 
 
 def _start(task: Task) -> tuple[Start, Array, Array]:
@@ -132,7 +145,7 @@ def _fit_whole(task: Task) -> Answers:
     start, nulls, identified = _start(task)
     solutions, curvatures, measures = results = task.new_answers(len(start.records))
     effort = (12 if task.problem.natural else 30) * task.problem.classes**2
-    task.rows.run(newton.fit_whole, (*start, *results), (nulls, task.priors, task.problem), effort)
+    task.rows.run(newton.fit_whole, (*start, *results), (nulls, task.priors, task.problem, task.parts), effort)
     return Answers(solutions, start.outcomes, curvatures, measures, identified)
 
 
@@ -141,7 +154,7 @@ class _Rounds:
 
     def __init__(self, task: Task) -> None:
         self.task, count, width = task, len(task.rows.starts), count_terms(task.problem, task.features)
-        self.padded = -(-max(width, MEMORY) // LANES) * LANES
+        self.padded = -(-max(width + 1, MEMORY) // LANES) * LANES
         self.progress = np.zeros(count, PROGRESS)
         self.vectors, self.factors = np.zeros((count, VECTORS, self.padded)), np.zeros((count, width, self.padded))
         self.identified = np.ones((count, task.features + 1))
@@ -190,7 +203,7 @@ class _Rounds:
 
     def _iterate(self, groups: Array, nulls: Array) -> None:
         (rows, problem, priors, *_), width = self.task, self.factors.shape[1]
-        state, planned = (self.progress, self.vectors, self.factors), 0
+        state, parts, planned = (self.progress, self.vectors, self.factors), self.task.parts, 0
         self.progress["thrifty"] = width >= _THRIFTY_WIDTH
         self.progress["prior"] = np.arange(len(self.progress)) if len(priors) > 1 else 0
         while len(groups := groups[self.progress["request"][groups] != DONE]):
@@ -199,8 +212,13 @@ class _Rounds:
                 owners, lasts, planned = np.repeat(groups, counts), np.cumsum(counts), len(groups)
                 sums, totals = np.empty((len(owners), width + 1, self.padded)), np.empty((len(owners), TOTALS))
             effort = 2 * problem.classes**2 + 16 // rows.width
-            pieces.run(newton.evaluate_pieces, (owners, sums, totals), (*state, problem.classes), effort)
-            whole = sums, totals, nulls, priors, *state
+            pieces.run(
+                newton.evaluate_pieces,
+                (owners, sums, totals),
+                (*state, problem.classes, parts._replace(lasso=None)),
+                effort,
+            )
+            whole = sums, totals, nulls, priors, *state, parts.lasso
             share(newton.advance_all, (groups, lasts - counts, lasts), whole, 8 * solve_cost(width))
 
     def answers(self) -> Answers:

@@ -63,15 +63,3 @@ class Penalty(NamedTuple):
         ridge = math.sqrt(self.alpha) * np.eye(features * bool(self.alpha), features + 2, 1)
         rows = self.rows.reshape(len(self.rows), -1, features + 2) if self.has_rows else np.empty((1, 0, features + 2))
         return np.concatenate([rows, np.broadcast_to(ridge, (len(rows), *ridge.shape))], axis=1)
-
-    def mode(self, features: int, centred: bool) -> Array:
-        """A proper prior's likeliest intercept and slopes."""
-        terms = np.zeros(features + 1)
-        rows = self.all_rows(features)[0]
-        if self.l1 and rows[rows[:, 0] == 0, -1].any():
-            return terms + np.nan
-        active = slice(1 - centred, 1 if self.l1 else features + 1)
-        design = rows[:, active]
-        if len(design := design[used := design.any(axis=1)]):
-            terms[active] = np.linalg.solve(design, rows[used, -1])
-        return terms

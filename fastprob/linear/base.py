@@ -1,6 +1,5 @@
 """What the Gaussian-noise estimators share: they are streams of factors of [X, y], solved on demand."""
 
-import math
 from dataclasses import replace
 from typing import Any, Self
 
@@ -17,8 +16,7 @@ from ..data.batch import Batch, Schema
 from ..data.containers import Array
 from ..data.events import FLOAT64, as_row, one_row
 from ..data.keys import find
-from ..data.numeric import check_values
-from ..estimator import LinearModel, Unseen
+from ..estimator import LinearModel, Unseen, r_squared
 from ..fit import Fit
 from ..forgetting import Forgetting, age_batch
 from ..passes import Rows, reduce_to_factors
@@ -148,14 +146,8 @@ class GaussianLinearModel(RegressorMixin, StreamingModel, LinearModel):  # type:
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, by: Any = None) -> float:
         """R² over all the rows that have a prediction, averaged over the outputs."""
-        from sklearn.metrics import r2_score
-
-        batch, predictions, weights = self._scoring(X, y, sample_weight, by)
-        outputs = batch.read_outputs(first=False)
-        check_values(outputs, batch.drop)
-        truth = outputs.to_numpy().reshape(predictions.shape).astype(float)
-        kept = (weights > 0) & ~np.isnan(truth).any(axis=1)
-        return float(r2_score(truth[kept], predictions[kept], sample_weight=weights[kept])) if kept.any() else math.nan
+        batch, predictions, weights = self._scoring(X, {"y": y, "sample_weight": sample_weight, "by": by})
+        return r_squared(batch, batch.read_outputs(first=False), predictions, weights)
 
     @property
     def noise_cov_(self) -> Any:

@@ -2,13 +2,14 @@
 
 import functools
 import hashlib
+import re
 from collections.abc import Callable
 from pathlib import Path
 from types import FunctionType
 from typing import Annotated, Any, TypeAlias, TypeVar, cast
 
 import numpy as np
-from numba import njit, types
+from numba import njit, typeof, types
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
@@ -66,6 +67,23 @@ def kernel(function: Function) -> Function:
         if compiled is None:
             compiled = compile_kernel(function)
         return compiled(*args)
+
+    return cast(Function, call)
+
+
+def variant_kernel(function: Function) -> Function:
+    """An entry point with a version for each value of its parameter annotated Any.
+
+    Numba leaves out the branches that an argument of None rules out, so a version compiles only what it uses.
+    """
+    at = list(function.__annotations__.values()).index(Any)
+    compiled: dict[Any, Any] = {}
+
+    @functools.wraps(function)
+    def call(*args: Any) -> Any:
+        if (variant := args[at]) not in compiled:
+            compiled[variant] = compile_kernel(function, re.sub(r"\W+", "_", f"_{variant}"), typeof(variant))
+        return compiled[variant](*args)
 
     return cast(Function, call)
 

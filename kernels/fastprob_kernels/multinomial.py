@@ -51,7 +51,12 @@ def _weigh(fit: Fit, panel: Floats2, count: int, work: Floats2, totals: Floats1)
             probability = load(work, width + 3 * k + _PROBABILITY, r) * inverse
             pull = where(y == k, others * inverse, 0.0 - probability)
             store(work, width + 3 * k + _PROBABILITY, r, probability)
-            store(work, width + 3 * k + _PULL, r, weight * (where(y == k, 1.0, 0.0) if progress.request == GUESS else pull))
+            store(
+                work,
+                width + 3 * k + _PULL,
+                r,
+                weight * (where(y == k, 1.0, 0.0) if progress.request == GUESS else pull),
+            )
         rows, firmness = rows + where(used, 1.0, 0.0), fma(weight * odds * inverse, others * inverse, firmness)
         losses = fma(weight, (highest - own) + log1p(maximum(others + (odds - 1.0), 0.0)), losses)
         store(work, width + _SHARE, r, weight)

@@ -4,11 +4,24 @@ A group that fits in cache is read once and iterated in place by `fit_whole`. La
 drives: `evaluate_pieces` on all threads, then `advance_all`.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .compiler import Floats1, Floats2, Floats3, Indices, Ints1, Ints2, allocator, helper, inline, kernel
+from .compiler import (
+    Floats1,
+    Floats2,
+    Floats3,
+    Indices,
+    Ints1,
+    Ints2,
+    allocator,
+    helper,
+    inline,
+    kernel,
+    variant_kernel,
+)
+from .l1 import L1Space, new_l1_space
 from .multinomial import add_class_panel
 from .newton_ends import Start, begin, finish
 from .newton_pass import add_panel, new_work, start_pass
@@ -38,10 +51,23 @@ from .triangular import absorb
 _THRIFTY_TERMS = 40  # from here, a fit in cache gains by reusing its curvature
 
 
+class Parts(NamedTuple):
+    """What a problem needs beyond the logistic pass: True, or None. Kernels are compiled for each such type."""
+
+    families: bool | None
+    classes: bool | None
+    lasso: bool | None
+
+
 @allocator
-def _new_space(width: int, classes: int) -> tuple[Floats2, Floats2]:
+def _new_space(width: int, classes: int, parts: Parts) -> Any:
     columns = width // classes if classes > 1 else 0
-    return new_work(width, classes), scratch(columns, columns)
+    return new_work(width, classes), scratch(columns, columns), parts
+
+
+@allocator
+def _new_lasso(lasso: bool | None, width: int) -> L1Space | None:
+    return None if lasso is None else new_l1_space(width)
 
 
 @inline
@@ -52,12 +78,14 @@ def _take_frame(reader: Reader, fit: Fit) -> None:
 
 
 @inline
-def _add(fit: Fit, reader: Reader, panel: Floats2, count: int, space: Any, sums: Floats2, totals: Floats1) -> None:
-    work, gram = space
-    if fit.progress.classes > 1:
-        add_class_panel(fit, panel, count, reader.runs, work, gram, sums, totals)
+def _add(
+    fit: Fit, reader: Reader, count: int, space: Any, classes: bool | None, sums: Floats2, totals: Floats1
+) -> None:
+    (work, gram, parts), panel = space, reader.panel
+    if classes is None:
+        add_panel(fit, panel, count, reader.source[0, WEIGHTED] != 0, reader.runs, work, parts.families, sums, totals)
     else:
-        add_panel(fit, panel, count, reader.source[0, WEIGHTED] != 0, reader.runs, work, sums, totals)
+        add_class_panel(fit, panel, count, reader.runs, work, gram, sums, totals)
 
 
 @inline
@@ -71,7 +99,7 @@ def _prefetch_row(table: Floats2, row: int) -> None:
 def _fit_each(spans: Any, start: Start, answers: Any, state: Any, space: Any, reader: Reader, holds: Holds) -> None:
     starts, stops, problem = spans
     solutions, outcomes, curvatures, measures = answers
-    progresses, vectors, factor, panels, sums, totals = state
+    progresses, vectors, factor, panels, sums, totals, lasso = state
     source, order, rows, runs, frame, spare = reader
     fit, depth = Fit(progresses[0], vectors, factor, len(factor)), len(spare)
     for span in range(len(starts)):
@@ -86,15 +114,16 @@ def _fit_each(spans: Any, start: Start, answers: Any, state: Any, space: Any, re
                 _take_frame(reader, fit)
             for number, at in enumerate(range(starts[span], stops[span], HEIGHT)):
                 count, panel = min(HEIGHT, stops[span] - at), panels[number * depth : (number + 1) * depth]
+                reader = Reader(source, order, rows, runs, frame, panel)
                 if stale:
-                    read(Reader(source, order, rows, runs, frame, panel), at, count)
-                _add(fit, reader, panel, count, space, sums, totals)
-            advance(fit, holds, sums, totals, space[0])
+                    read(reader, at, count)
+                _add(fit, reader, count, space, space[2].classes, sums, totals)
+            advance(fit, holds, sums, totals, space[0], lasso)
             stale = fit.progress.recentred > 0
         finish(fit, solutions[span], outcomes[span], curvatures[span], measures[span])
 
 
-@kernel
+@variant_kernel
 def fit_whole(
     starts: Ints1,
     stops: Ints1,
@@ -109,6 +138,7 @@ def fit_whole(
     nulls: Floats3,
     priors: Floats3,
     problem: ProblemType,
+    parts: Any,
     source: Ints2,
     order: Indices,
 ) -> int:
@@ -122,8 +152,8 @@ def fit_whole(
         (starts, stops, problem),
         Start(records, lines, outcomes, places, shapes),
         (solutions, outcomes, curvatures, measures),
-        (*state, panels, scratch(width + 1, width), np.empty(TOTALS)),
-        _new_space(width, problem.classes),
+        (*state, panels, scratch(width + 1, width + 1), np.empty(TOTALS), _new_lasso(parts.lasso, width)),
+        _new_space(width, problem.classes, parts),
         reader,
         Holds(nulls, priors),
     )
@@ -157,10 +187,10 @@ def _evaluate(fit: Fit, reader: Reader, start: int, stop: int, space: Any, sums:
         count = min(HEIGHT, stop - at)
         if not read(reader, at, count):
             totals[LOSS] = np.nan
-        _add(fit, reader, reader.panel, count, space, sums, totals)
+        _add(fit, reader, count, space, space[2].classes, sums, totals)
 
 
-@kernel
+@variant_kernel
 def evaluate_pieces(
     starts: Ints1,
     stops: Ints1,
@@ -171,18 +201,20 @@ def evaluate_pieces(
     vectors: Floats3,
     factors: Floats3,
     classes: int,
+    parts: Any,
     source: Ints2,
     order: Indices,
 ) -> int:
     width = factors.shape[1]
-    reader, space = new_reader(source, order), _new_space(width, classes)
+    reader = new_reader(source, order)
+    space = _new_space(width, classes, parts)
     for piece, group in enumerate(groups):
         fit = Fit(progresses[group], vectors[group], factors[group], width)
         _evaluate(fit, reader, starts[piece], stops[piece], space, sums[piece], totals[piece])
     return 0
 
 
-@kernel
+@variant_kernel
 def advance_all(
     groups: Ints1,
     firsts: Ints1,
@@ -194,10 +226,11 @@ def advance_all(
     progresses: Progresses,
     vectors: Floats3,
     factors: Floats3,
+    sparse: Any,
 ) -> int:
     """Add up each group's pieces, from firsts[i] up to lasts[i], and advance it."""
     width = factors.shape[1]
-    work = scratch(width, width + 1)
+    work, lasso = scratch(width, width + 1), _new_lasso(sparse, width)
     for i, group in enumerate(groups):
         fit = Fit(progresses[group], vectors[group], factors[group], width)
         whole, all_totals = sums[firsts[i]], totals[firsts[i]]
@@ -217,7 +250,7 @@ def advance_all(
             else:
                 for row in range(width):
                     add_row(whole, row, 1.0, part, row, row, width)
-        advance(fit, Holds(nulls, priors), whole, all_totals, work)
+        advance(fit, Holds(nulls, priors), whole, all_totals, work, lasso)
     return 0
 
 

@@ -62,7 +62,7 @@ def _take_settings(fit: Fit, problem: Problem, mass: float) -> None:
     progress.jeffreys = classes if problem.holds_slopes and not problem.jeffreys else classes * columns
     progress.ties = 0 if classes == 1 else 1 if progress.sparse else columns
     progress.by_qr = progress.recentred = progress.thrifty = progress.borrowed = False
-    progress.strength = 0.5
+    progress.strength, progress.weights = 0.5, 0.0
 
 
 @inline
@@ -180,13 +180,16 @@ def begin(fit: Fit, problem: Problem, start: Start, group: int) -> None:
     if problem.warm or (problem.link == IDENTITY and problem.kind in (GAUSSIAN, STUDENT)):
         progress.strength = 1.0 / progress.spread if problem.kind == STUDENT else 1.0
         return _start_on_line(fit, problem, lines)
-    if logistic and not problem.offset and not progress.firth:
+    if logistic and not problem.offset:
         if centred and rate > 0.0 and against > 0.0:
             _start_logistic(fit, problem, record, lines[0], rate, against)
+        if progress.firth:
+            forget(fit)
         return None
     vectors[BASE, 0] = (_eta_of(problem.link, progress.typical) - offset) if centred else 0.0
     forget(fit)
-    progress.request = GUESS if features or problem.offset else INFORMATION
+    if not progress.firth:
+        progress.request = GUESS if features or problem.offset else INFORMATION
     return None
 
 
@@ -241,4 +244,5 @@ def finish(fit: Fit, solutions: Floats2, outcome: Ints1, record: Floats1, measur
             level += slope * (record[MEAN + j] - origin)
         solutions[k, features], solutions[k, features + 1] = intercept, level
     measures[HALF_DEVIANCE], measures[PEARSON_SUM] = progress.deviance * progress.mass, progress.pearson * progress.mass
-    measures[MASS], measures[SHAPE] = progress.mass, vectors[POINT, width - 1] if has_shape(progress.kind) else np.nan
+    measures[MASS] = progress.weights * progress.mass or np.nan  # only the families' own pass adds it up
+    measures[SHAPE] = vectors[POINT, width - 1] if has_shape(progress.kind) else np.nan

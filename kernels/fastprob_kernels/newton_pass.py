@@ -29,6 +29,7 @@ from .newton_state import (
     ROWS,
     SHAPE_BEND,
     STEP,
+    WEIGHTS,
     WRONG,
     Fit,
 )
@@ -139,14 +140,12 @@ def _note_margins(fit: Fit, panel: Floats2, count: int, work: Floats2, totals: F
 def _weigh_logistic(fit: Fit, panel: Floats2, count: int, weighted: bool, work: Floats2, totals: Floats1) -> None:
     """As `_weigh`, in half the time."""
     progress, width, columns = fit.progress, fit.width, fit.progress.columns
-    offset, firth = progress.offset, progress.request == LEVERAGE
+    firth = progress.request == LEVERAGE
     unit, root_unit = splat(1.0 / progress.mass), splat(1.0 / math.sqrt(progress.mass))
     rows = losses = product = firmness = move = splat(0.0)
     for r in range(0, count, LANES):
-        weight, y, eta = load(panel, columns + offset, r), load(panel, columns - 1, r), load(work, width, r)
+        weight, y, eta = load(panel, columns, r), load(panel, columns - 1, r), load(work, width, r)
         used = weight > 0.0
-        if offset:
-            eta += load(panel, columns, r)
         change = fma(absolute(eta), -1e-9, absolute(load(work, width + 1, r)))  # less what a huge eta cannot resolve
         move = maximum(where(used, change, 0.0), move)
         loss, excess, residual, deviation = bernoulli(y, eta)
@@ -189,7 +188,7 @@ def _weigh(fit: Fit, panel: Floats2, count: int, work: Floats2, totals: Floats1)
     spread, per_mass = scale if kind == STUDENT else progress.spread, 1.0 / progress.mass
     expects = progress.natural or request in (GUESS, INFORMATION) or (progress.firth and request != LEVERAGE)
     harmless = starting_eta(link, splat(progress.typical))  # for rows that are left out
-    rows = losses = pearson = firmness = move = inexact = splat(0.0)
+    rows = weights = losses = pearson = firmness = move = inexact = splat(0.0)
     for r in range(0, count, LANES):
         weight, present = load(panel, columns + progress.offset, r), load(work, width, r)
         used = weight > 0.0
@@ -208,7 +207,7 @@ def _weigh(fit: Fit, panel: Floats2, count: int, work: Floats2, totals: Floats1)
             pull = fma(extra * 0.5, row.tilt, pull)
             if kind == BINOMIAL:  # near enough the penalty's own curvature
                 curvature = fma(extra, row.expected if link == LOGIT else splat(0.4), curvature)
-        rows, losses = rows + where(used, 1.0, 0.0), fma(weight, row.loss, losses)
+        rows, weights, losses = rows + where(used, 1.0, 0.0), weights + weight, fma(weight, row.loss, losses)
         pearson, firmness = fma(weight, row.pearson, pearson), fma(curvature * unit, unit, firmness)
         move = maximum(where(used, absolute(load(work, width + 1, r)) / unit, 0.0), move)
         inexact = where(row.observed > 0.0, inexact, inexact + weight * row.stand_in)
@@ -218,6 +217,7 @@ def _weigh(fit: Fit, panel: Floats2, count: int, work: Floats2, totals: Floats1)
     totals[ROWS] += total(rows)
     totals[LOSS] += total(losses)
     totals[DEVIANCE] += total(losses)
+    totals[WEIGHTS] += total(weights)
     totals[PEARSON] += total(pearson)
     totals[FIRMNESS] += total(firmness)
     raise_total(totals, MOVE, move)
@@ -245,8 +245,17 @@ def _add_shape(fit: Fit, panel: Floats2, count: int, work: Floats2, sums: Floats
 
 @helper
 def add_panel(
-    fit: Fit, panel: Floats2, count: int, weighted: bool, runs: Ints1, work: Floats2, sums: Floats2, totals: Floats1
+    fit: Fit,
+    panel: Floats2,
+    count: int,
+    weighted: bool,
+    runs: Ints1,
+    work: Floats2,
+    families: bool | None,
+    sums: Floats2,
+    totals: Floats1,
 ) -> None:
+    """Without `families`, the likelihood is logistic, and there is no offset to call for a GUESS."""
     progress, width = fit.progress, fit.width
     columns, request, pulls, roots = progress.columns, progress.request, width, width + 1
     if request == GRADIENT:  # two calls, so that each is compiled for its own case
@@ -255,7 +264,7 @@ def add_panel(
         predict_panel(fit, panel, count, 0, work, runs, False)
     if progress.may_separate or progress.passes >= 5:
         _note_margins(fit, panel, count, work, totals)
-    if progress.kind == BINOMIAL and progress.link == LOGIT and request != GUESS:
+    if families is None:
         _weigh_logistic(fit, panel, count, weighted, work, totals)
     else:
         _weigh(fit, panel, count, work, totals)

@@ -2,7 +2,8 @@
 
 Its terms are the intercept, then the slopes of columns in the frame (x - ORIGIN) * SCALE, then any shape. With many
 classes, each of those `columns` has a term for every class, side by side.
-Losses, gradients and curvatures are divided by the group's `mass`, so that weights of any size stay in range.
+Losses, gradients and curvatures are divided by the group's `mass`, which is about its total weight, so that
+weights of any size stay in range.
 """
 
 from typing import Annotated, Any, NamedTuple, TypeAlias
@@ -27,11 +28,11 @@ DONE, GUESS, GRADIENT, CURVATURE, INFORMATION, LEVERAGE = range(6)
 
 # A pass returns `sums` (the curvature's rows, then the gradient) and these totals. DEVIANCE is half of that, and LOSS
 # includes it. FIRMNESS is the curvature along a change of one unit in every row; SHAPE_BEND is the shape's.
-ROWS, LOSS, DEVIANCE, PEARSON, FIRMNESS, SHAPE_BEND = range(6)
+ROWS, WEIGHTS, LOSS, DEVIANCE, PEARSON, FIRMNESS, SHAPE_BEND = range(7)
 # These are maxima. A margin is eta, signed by class: GAIN and HARM are the most that STEP raised and lowered one, and
 # WRONG the lowest, negated. MOVE is the most units by which it changed eta. INEXACT: the curvature is not Newton's.
-GAIN, HARM, WRONG, MOVE, INEXACT = range(6, 11)
-TOTALS = 11
+GAIN, HARM, WRONG, MOVE, INEXACT = range(7, 12)
+TOTALS = 12
 
 # Columns of `measures`: sums over the group's rows, then its shape.
 HALF_DEVIANCE, PEARSON_SUM, MASS, SHAPE = range(4)
@@ -64,11 +65,11 @@ class Problem(NamedTuple):
 
 ProblemType: TypeAlias = Annotated[Problem, typeof(Problem())]
 
-_FLOATS = "mass typical spread strength prior_unit rows deviance pearson objective fall decrement drift condition"
+_FLOATS = "mass typical spread strength prior_unit rows weights deviance pearson objective fall decrement drift"
 _INTEGERS = "kind link columns classes request status rank passes limit pairs nulls ties basis prior jeffreys recentred"
 _FLAGS = "centred offset natural free_shape sparse precise by_qr may_separate trial thrifty borrowed cut firth"
 PROGRESS = np.dtype(
-    [(name, float) for name in ("power", "bottom", "top", *_FLOATS.split())]
+    [(name, float) for name in ("power", "bottom", "top", "condition", *_FLOATS.split())]
     + [(name, np.int64) for name in _INTEGERS.split()]
     + [(name, bool) for name in _FLAGS.split()],
     align=True,

@@ -10,6 +10,7 @@ import numpy as np
 from .compiler import Floats1, Floats2, helper, inline
 from .families import STUDENT, has_shape
 from .gram import dot
+from .l1 import COEFFICIENTS, THRESHOLDS, L1Space, solve_l1
 from .newton_prior import SAFE_GROWTH, factorise, prior_energy, prior_ignores_step
 from .newton_state import (
     BASE,
@@ -41,6 +42,8 @@ from .newton_state import (
     SPARE,
     STEP,
     STEPS,
+    THRESHOLD,
+    WEIGHTS,
     WRONG,
     Fit,
     Holds,
@@ -115,10 +118,29 @@ def _set_shape_curvature(fit: Fit, sums: Floats2, totals: Floats1) -> None:
 
 
 @helper
-def _choose_step(fit: Fit, sums: Floats2, remember: bool) -> float:
-    """Move BASE to POINT, set STEP by L-BFGS on top of the factor, and return the Newton decrement."""
+def _choose_sparse_step(fit: Fit, sums: Floats2, space: L1Space) -> None:
+    """To the minimum of the quadratic plus the L1 term. That is a lasso, posed in `sums` with a column to spare."""
     progress, vectors, factor, width = fit
-    if remember and not progress.sparse:
+    copy_row(vectors, BASE, 1.0, vectors, POINT, width)
+    copy_row(vectors, SLOPE, 1.0, sums, width, width)
+    solve_transposed(factor, width, vectors, SLOPE, SPARE)
+    for i in range(width):
+        copy_row(sums, i, 1.0, factor, i, width)
+        sums[i, width] = vectors[SPARE, i] + dot(factor, i, vectors, BASE, width)
+        space.work[COEFFICIENTS, i], space.work[THRESHOLDS, i] = vectors[BASE, i], vectors[THRESHOLD, i]
+    solve_l1(space, sums, width, width, 100)
+    for i in range(width):
+        vectors[STEP, i] = space.work[COEFFICIENTS, i] - vectors[BASE, i]
+    progress.fall = 0.0
+    for i in range(width):
+        progress.fall += dot(factor, i, vectors, STEP, width) ** 2
+
+
+@inline
+def _choose_smooth_step(fit: Fit, sums: Floats2, remember: bool) -> None:
+    """By L-BFGS on top of the factor."""
+    progress, vectors, factor, width = fit
+    if remember:
         # Powell's damping: where the objective is flat or bends the wrong way, steps grow fivefold, not without end.
         left = dot(vectors, STEP, sums, width, width)
         damping = 0.8 * progress.fall / left if left > 0.8 * progress.fall else 1.0
@@ -145,9 +167,19 @@ def _choose_step(fit: Fit, sums: Floats2, remember: bool) -> float:
         slot = pair % MEMORY
         share = vectors[MIXTURE, slot] - dot(vectors, CHANGES + slot, vectors, STEP, width)
         add_row(vectors, STEP, share, vectors, STEPS + slot, 0, width)
+    progress.fall = abs(dot(vectors, STEP, vectors, SLOPE, width))
+
+
+@helper
+def _choose_step(fit: Fit, sums: Floats2, remember: bool, lasso: L1Space | None) -> float:
+    """Move BASE to POINT, set STEP, and return the Newton decrement."""
+    if lasso is None:
+        _choose_smooth_step(fit, sums, remember)
+    else:
+        _choose_sparse_step(fit, sums, L1Space(lasso.columns, lasso.work, lasso.active))
     try_step(fit)
-    progress.cut, progress.fall = False, abs(dot(vectors, STEP, vectors, SLOPE, width))
-    return math.sqrt(progress.fall)
+    fit.progress.cut = False
+    return math.sqrt(fit.progress.fall)
 
 
 @inline
@@ -155,7 +187,7 @@ def _separates(fit: Fit, holds: Holds, totals: Floats1) -> bool:
     """Does the point classify every row, or did the step help some rows and harm none? Either proves it."""
     if totals[WRONG] < -1e-6 and not holds.priors.shape[1]:
         return True
-    if totals[GAIN] <= 0.25:
+    if totals[GAIN] <= 0.005:
         return False
     slack = 1e-12 * totals[GAIN]
     for j in range(1, fit.width):  # rounding of values far from zero can break a tie by this much
@@ -249,7 +281,7 @@ def _take_class_shares(fit: Fit, sums: Floats2) -> None:
 
 
 @inline
-def _take_guess(fit: Fit, sums: Floats2, sound: bool) -> None:
+def _take_guess(fit: Fit, sums: Floats2, sound: bool, lasso: L1Space | None) -> None:
     progress = fit.progress
     if not (sound or progress.by_qr):
         progress.by_qr = True
@@ -257,15 +289,15 @@ def _take_guess(fit: Fit, sums: Floats2, sound: bool) -> None:
     forget(fit)
     if sound:
         _keep_factor(fit, sums)
-        _choose_step(fit, sums, False)
+        _choose_step(fit, sums, False, lasso)
         progress.objective, progress.cut = _UNKNOWN, True
 
 
 @inline
-def _advance_firth(fit: Fit, sums: Floats2, move: float) -> None:
+def _advance_firth(fit: Fit, sums: Floats2, move: float, lasso: L1Space | None) -> None:
     progress = fit.progress
     if progress.request == LEVERAGE:
-        _choose_step(fit, sums, not progress.cut and progress.fall * progress.mass < 0.03)
+        _choose_step(fit, sums, not progress.cut and progress.fall * progress.mass < 0.03, lasso)
         progress.request = CURVATURE
     elif not progress.cut and move < max(1e-8, 100.0 * _EPSILON * progress.condition):
         progress.request = DONE
@@ -276,7 +308,9 @@ def _advance_firth(fit: Fit, sums: Floats2, move: float) -> None:
 
 
 @inline
-def _advance_newton(fit: Fit, holds: Holds, sums: Floats2, totals: Floats1, move: float, energy: float) -> None:
+def _advance_newton(
+    fit: Fit, holds: Holds, sums: Floats2, totals: Floats1, move: float, energy: float, lasso: L1Space | None
+) -> None:
     progress, request = fit.progress, fit.progress.request
     drift = progress.drift = progress.drift + move
     if request != GRADIENT:
@@ -284,7 +318,7 @@ def _advance_newton(fit: Fit, holds: Holds, sums: Floats2, totals: Floats1, move
     # Along a tail Newton gains about one unit of log odds a step, and may have dozens to go.
     crawling = progress.passes > 5 and not progress.cut and totals[GAIN] > 0.9 and totals[HARM] < 1e-3 * totals[GAIN]
     inexact = not progress.natural and move < 1.0 and (totals[INEXACT] > 0.0 or request == INFORMATION)
-    decrement = _choose_step(fit, sums, not progress.cut and (request == GRADIENT or inexact))
+    decrement = _choose_step(fit, sums, not progress.cut and (request == GRADIENT or inexact), lasso)
     if progress.precise and not progress.trial:
         following = _plan_precisely(fit, totals, move, decrement)
     else:
@@ -302,7 +336,7 @@ def _advance_newton(fit: Fit, holds: Holds, sums: Floats2, totals: Floats1, move
 
 
 @helper
-def advance(fit: Fit, holds: Holds, sums: Floats2, totals: Floats1, work: Floats2) -> None:
+def advance(fit: Fit, holds: Holds, sums: Floats2, totals: Floats1, work: Floats2, lasso: L1Space | None) -> None:
     """Take in the pass that `progress.request` asked for. Once that is DONE, POINT is the answer."""
     progress, _, _, width = fit
     request, move = progress.request, max(totals[MOVE], 0.0)
@@ -318,7 +352,7 @@ def advance(fit: Fit, holds: Holds, sums: Floats2, totals: Floats1, work: Floats
         _set_shape_curvature(fit, sums, totals)
     sound = request == GRADIENT or factorise(fit, holds, sums, work)
     if request == GUESS:
-        return _take_guess(fit, sums, sound)
+        return _take_guess(fit, sums, sound, lasso)
 
     if request != LEVERAGE:
         for j in range(progress.jeffreys if progress.firth and sound else 0):
@@ -338,10 +372,10 @@ def advance(fit: Fit, holds: Holds, sums: Floats2, totals: Floats1, work: Floats
                 return _give_up(fit)
             return _shorten_step(fit, sums, objective)
         progress.objective, progress.recentred, progress.rows = objective, 0, totals[ROWS]
-        progress.deviance, progress.pearson = totals[DEVIANCE], totals[PEARSON]
+        progress.deviance, progress.pearson, progress.weights = totals[DEVIANCE], totals[PEARSON], totals[WEIGHTS]
 
     if request != GRADIENT and sound:
         _keep_factor(fit, sums)
     if progress.firth:
-        return _advance_firth(fit, sums, move)
-    return _advance_newton(fit, holds, sums, totals, move, energy)
+        return _advance_firth(fit, sums, move, lasso)
+    return _advance_newton(fit, holds, sums, totals, move, energy, lasso)

@@ -2,7 +2,19 @@
 
 import numpy as np
 
-from .compiler import Floats1, Floats2, Floats3, GivenFloats2, GivenFloats3, Indices, Ints1, Ints2, helper, inline, kernel
+from .compiler import (
+    Floats1,
+    Floats2,
+    Floats3,
+    GivenFloats2,
+    GivenFloats3,
+    Indices,
+    Ints1,
+    Ints2,
+    helper,
+    inline,
+    kernel,
+)
 from .design import NORMS, Design, new_design, prepare
 from .families import row_at
 from .gram import add_gram

@@ -72,7 +72,6 @@ def test_any_labels(rng, labels, container):
     [
         ([1, 1, 1, 1], None, "y has only one class, 1"),
         ([0, 1, 1, 1], [0, 1, 1, 1], "y has only one class, 1"),
-        ([0, 1, 2, 1], None, "y must hold two classes, but has 3"),
         ([0, 1, np.nan, 1], None, "y has a NaN or null in row 2"),
         ([0, np.inf, 0, 0], None, "y has an infinity"),
         (["a", None, "b", "a"], None, "y has a NaN or null in row 1"),

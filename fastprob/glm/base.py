@@ -1,0 +1,155 @@
+"""What the estimators that are fitted by Newton's method share."""
+
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastprob_kernels.families import MULTINOMIAL
+from fastprob_kernels.newton_state import MEASURES
+from fastprob_kernels.posterior import draw_coefficients, leverages
+from fastprob_kernels.status import ITERATIONS
+
+from ..data.batch import Batch, Schema
+from ..data.containers import Array
+from ..data.numeric import Numeric
+from ..estimator import LinearModel, Unseen, check_number, for_each_row, predict_rows
+from ..fit import Robust
+from ..passes import Rows
+from ..robust import sandwich, wants_robust
+from ..storage import require
+from .fit import NewtonFit, Totals
+from .likelihood import Likelihood
+from .multinomial import MultinomialFit
+from .newton import Answers, Task, fit_groups, pose, sizes
+from .penalty import Penalty
+from .totals import measure
+
+
+class Fitted(NamedTuple):
+    schema: Schema
+    fit: NewtonFit
+    notes: dict[str, Any]  # whatever else the estimator keeps, which is saved too
+
+
+def _new_fit(
+    keys: Array | None, answers: Answers, likelihood: Likelihood, penalty: Penalty, centred: bool
+) -> NewtonFit:
+    return (MultinomialFit if likelihood.kind == MULTINOMIAL else NewtonFit)(
+        keys, answers, likelihood, penalty, centred
+    )
+
+
+class NewtonModel(LinearModel):
+    max_iter: int
+    cov_type: str
+
+    _state: Fitted
+
+    def _solve(
+        self,
+        batch: Batch,
+        responses: list[Numeric],
+        cluster: Any,
+        likelihood: Likelihood,
+        penalty: Penalty,
+        classes: int = 1,
+        precise: bool = False,
+    ) -> NewtonFit:
+        """`responses` are y and any offset. A `precise` fit has `totals`."""
+        limit = check_number("max_iter", self.max_iter, lambda n: 1 <= n < 2**53 and n % 1 == 0, "a positive integer")
+        if (robust := wants_robust(self.cov_type, cluster)) and (penalty.l1 or classes > 1):
+            raise ValueError(f"cov_type={self.cov_type!r} is not available with an L1 term, or for over two classes.")
+        rows, centred, offset = Rows(batch, *responses), bool(self.fit_intercept), len(responses) > 1
+        problem = pose(
+            likelihood, penalty, classes=classes, centred=centred, offset=offset, precise=precise, max_iter=int(limit)
+        )
+        shapes = np.full(len(rows.starts), likelihood.shape) if likelihood.theta else None
+        fit = _new_fit(batch.keys, fit_groups(Task(rows, problem, penalty.rows, shapes)), likelihood, penalty, centred)
+        if precise:
+            fit.totals = measure(fit, batch, rows, responses, problem)
+        if robust:
+            fit.robust = sandwich(self.cov_type, fit, fit.features, batch, [rows], cluster, problem, fit.scales)
+        return fit
+
+    def _laplace(self, batch: Batch, unseen: Unseen | None) -> tuple[NewtonFit, Array, Array, Array]:
+        """The fit, and each row's model, eta and eta's posterior standard deviation. There is one class."""
+        fit, models = self._models(batch, self._fit_for(batch.keys, None), unseen)
+        assert isinstance(fit, NewtonFit)
+        etas, variances = predict_rows(batch, fit, models)[:, 0], np.empty(batch.rows)
+        for_each_row(batch, leverages, models, fit.posteriors, fit.features + 1, variances)
+        picks = np.maximum(models, 0) if len(models) else np.zeros(batch.rows, int)
+        return fit, picks, etas, np.sqrt(variances) * fit.noise[picks, 0]
+
+    def sample_coef(self, size: int | None = None, rng: Any = None, *, return_intercept: bool = False) -> Any:
+        """Draws of `coef_` from the Laplace posterior, on a new first axis unless `size` is None.
+
+        With `return_intercept`, draws of `intercept_` come too. A term that is not identified is NaN.
+        """
+        fit, generator = self._fit, np.random.default_rng(rng)
+        fit.require_smooth("Laplace posterior")
+        shape = 1 if size is None else size, len(fit.records)
+        if isinstance(fit, MultinomialFit):
+            normals = generator.standard_normal((*shape, fit.roots.shape[3]))
+            draws = fit.solutions[..., :-1] + np.einsum("gkjt,ngt->ngkj", fit.roots, normals, optimize=True)
+        else:
+            draws = generator.standard_normal((*shape, fit.features + 1)) * fit.noise
+            if (freedom := fit.test_freedom) is not None:  # the dispersion is uncertain too
+                freedom = np.maximum(np.nan_to_num(freedom), 1e-3)
+                draws *= np.sqrt(freedom / np.maximum(generator.chisquare(freedom, shape), 1e-300))[..., None]
+            draw_coefficients(fit.posteriors, draws, 1)
+            draws = (draws * fit.identified)[:, :, None]
+        draws = draws.reshape(shape[0], *np.shape(self.intercept_), fit.features + 1)[0 if size is None else ...]
+        return (draws[..., :-1], draws[..., -1]) if return_intercept else draws[..., :-1]
+
+    def log_evidence(self) -> Any:
+        """Laplace's approximation to the log probability of y. A flat direction of the prior has density one."""
+        return self._by_model(self._fit.log_evidence)
+
+    @property
+    def deviance_(self) -> Any:
+        return self._by_model(self._fit.deviance)
+
+    @property
+    def n_iter_(self) -> Array:
+        """Each model's Newton steps over all its rows."""
+        return self._fit.outcomes[:, ITERATIONS]
+
+    @property
+    def _fitted(self) -> Fitted:
+        if "_state" not in self.__dict__:
+            raise self._not_fitted()
+        return self._state
+
+    @property
+    def _schema(self) -> Schema:
+        return self._fitted.schema
+
+    @property
+    def _fit(self) -> NewtonFit:
+        return self._fitted.fit
+
+    def _export(self) -> dict[str, Any] | None:
+        if not self.__sklearn_is_fitted__():
+            return None
+        schema, fit, notes = self._fitted
+        parts = {name: getattr(fit, name) for name in ("likelihood", "penalty", "answers", "totals", "robust")}
+        saved = {name: part and part._asdict() for name, part in parts.items()}
+        return {"schema": asdict(schema), "keys": fit.keys, "centred": fit.centred, **saved, "notes": notes}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        schema, answers = Schema(**state["schema"]), Answers(**state["answers"])
+        likelihood, penalty = Likelihood(**state["likelihood"]), Penalty(**state["penalty"])
+        count, classes = len(state["keys"]) if schema.grouped else 1, len(schema.outputs) or 1
+        if (classes > 1) != (likelihood.kind == MULTINOMIAL):
+            raise ValueError("a number of classes that does not suit the family")
+        for array, shape in zip(answers[:3:2], sizes(schema.features, classes), strict=True):
+            require(array, float, (count, *shape))
+        require(answers.outcomes, int, (count, 3))
+        require(answers.measures, float, (count, MEASURES))
+        fit = _new_fit(state["keys"], answers, likelihood, penalty, bool(state["centred"]))
+        fit.totals, fit.robust = (
+            state["totals"] and Totals(**state["totals"]),
+            state["robust"] and Robust(**state["robust"]),
+        )
+        self._state = Fitted(schema, fit, state["notes"])

@@ -1,0 +1,219 @@
+"""GLM."""
+
+from typing import Any, Self
+
+import numpy as np
+from scipy import special
+from sklearn.base import RegressorMixin
+
+from fastprob_kernels.families import NEGATIVE_BINOMIAL
+from fastprob_kernels.links import CLOGLOG, LOG
+from fastprob_kernels.status import STATUS
+
+from ..data.batch import Batch, Missing
+from ..data.containers import Array
+from ..data.labels import read_response
+from ..data.numeric import Numeric, check_values, numeric
+from ..estimator import Unseen, check_number, predict_rows, r_squared
+from ..priors import Gaussian
+from ..status import warn_of
+from .averaging import average_mean
+from .base import Fitted, NewtonModel
+from .likelihood import Likelihood
+from .penalty import Penalty
+
+_OFFSETS = "offset", "exposure"
+
+
+def read_offset(batch: Batch, given: dict[str, Any], link: int, y: Numeric | None = None) -> Numeric | None:
+    """The offset plus the log of the exposure. With no `y` to fit, an exposure may be zero."""
+    offset, exposure = (None if given[name] is None else batch.per_row(given[name], name) for name in _OFFSETS)
+    if exposure is None:
+        return offset
+    if link not in (LOG, CLOGLOG):
+        raise ValueError("exposure needs the log or cloglog link; under another, pass offset= on the link's scale.")
+    parts = [exposure] if offset is None else [exposure, offset]
+    for part in parts:
+        check_values(part, batch.drop)
+    values = exposure.to_numpy().astype(float)
+    if (bad := values < 0 if y is None else values <= 0).any():
+        if (counted := bad if y is None else bad & batch.present(y, *parts)).any():
+            row, least = counted.argmax(), "at least" if y is None else "above"
+            raise ValueError(f"exposure is {values[row]:g} in row {row}, but it must be {least} 0.")
+        values[bad] = 1.0
+    with np.errstate(divide="ignore"):
+        return numeric(np.log(values, out=values) + (0.0 if offset is None else offset.to_numpy()), "exposure")
+
+
+class GLM(RegressorMixin, NewtonModel):  # type: ignore[misc]
+    """A generalised linear model, with R's conventions: one model, or one for each key.
+
+    Parameters
+    ----------
+    family : "gaussian", "binomial", "poisson", "gamma", "inverse_gaussian", or a member of `fastprob.families`
+        A binomial y is a proportion, whose weight is its number of trials.
+    link : "identity", "log", "logit", "probit", "cloglog", "inverse" or "inverse_squared", optional
+        By default R's, except that gamma's is log.
+    prior : priors.Gaussian, priors.Laplace, a list of both, or priors.Jeffreys, optional
+        For the slopes; the fit is the posterior's mode. Where a dispersion is estimated, the prior is per unit of it.
+    cov_type : "classical", "HC0", "HC1", "HC2", "HC3" or "cluster"
+    intercept_prior : priors.Gaussian, optional
+        The default is flat.
+    max_iter : int
+        The most Newton steps for a model. Firth's fit, where it is needed, gets as many again.
+    fit_intercept, missing, unseen
+        As for `LinearRegression`.
+    """
+
+    def __init__(
+        self,
+        family: Any = "gaussian",
+        link: str | None = None,
+        prior: Any = None,
+        cov_type: str = "classical",
+        *,
+        intercept_prior: Gaussian | None = None,
+        fit_intercept: bool = True,
+        max_iter: int = 100,
+        missing: Missing = "raise",
+        unseen: Unseen = "raise",
+    ) -> None:
+        self.family = family
+        self.link = link
+        self.prior = prior
+        self.cov_type = cov_type
+        self.intercept_prior = intercept_prior
+        self.fit_intercept = fit_intercept
+        self.max_iter = max_iter
+        self.missing = missing
+        self.unseen = unseen
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        try:
+            tags.target_tags.positive_only = not Likelihood.of(self.family, self.link).signed
+        except ValueError:  # `fit` will say why
+            return tags
+        return tags
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        by: Any = None,
+        *,
+        offset: Any = None,
+        exposure: Any = None,
+        cluster: Any = None,
+    ) -> Self:
+        """Fit one model, or one for each key in `by`. `offset` is added to eta, and so is the log of `exposure`."""
+        likelihood = Likelihood.of(self.family, self.link)
+        given = dict(y=y, sample_weight=sample_weight, by=by, offset=offset, exposure=exposure, cluster=cluster)  # noqa: C408
+        batch = self._training_batch(X, given, None)
+        penalty = Penalty.of(self.prior, self.intercept_prior, batch.schema.features, bool(self.fit_intercept))
+        if penalty.jeffreys and (likelihood.dispersed or likelihood.estimates_shape):
+            raise ValueError("Jeffreys' prior needs a known dispersion: binomial, Poisson, or a given theta.")
+        responses = [read_response(batch)]
+        if shift := read_offset(batch, given, likelihood.link, responses[0]):
+            responses.append(shift)
+        likelihood.check_range(batch, *responses)
+        fit = self._solve(batch, responses, given["cluster"], likelihood, penalty, precise=True)
+        warn_of(fit.outcomes[:, STATUS], batch.schema.grouped)
+        self._state = Fitted(batch.schema, fit, {"needs": [name for name in _OFFSETS if given[name] is not None]})
+        return self
+
+    def _offsets(self, batch: Batch, given: dict[str, Any]) -> Array | float:
+        for name in self._fitted.notes["needs"]:
+            if given[name] is None:
+                neutral = int(name == "exposure")
+                raise ValueError(
+                    f"This model was fitted with an {name}, so it needs one: pass {name}=, if only {neutral}."
+                )
+        if (offset := read_offset(batch, given, self._fit.likelihood.link)) is None:
+            return 0.0
+        if offset.argument == "offset":
+            check_values(offset, batch.drop)
+        return offset.to_numpy()
+
+    def _read(self, X: Any, by: Any, offset: Any, exposure: Any) -> tuple[Batch, Array | float]:
+        given = {"by": by, "offset": offset, "exposure": exposure}
+        batch = Batch(self, X, given, self._schema, False)
+        return batch, self._offsets(batch, given)
+
+    def predict_link(
+        self, X: Any, by: Any = None, *, offset: Any = None, exposure: Any = None, unseen: Unseen | None = None
+    ) -> Array:
+        """The linear predictor, eta. `unseen` overrides the model's setting."""
+        batch, offsets = self._read(X, by, offset, exposure)
+        return predict_rows(batch, *self._models(batch, self._fit_for(batch.keys, None), unseen))[:, 0] + offsets
+
+    def predict(
+        self,
+        X: Any,
+        by: Any = None,
+        *,
+        offset: Any = None,
+        exposure: Any = None,
+        integrate: bool = False,
+        unseen: Unseen | None = None,
+    ) -> Array:
+        """The mean of y: at the mode or, with `integrate`, averaged over the Laplace posterior."""
+        if not integrate:
+            etas = self.predict_link(X, by, offset=offset, exposure=exposure, unseen=unseen)
+            return self._fit.likelihood.mean(etas)
+        batch, offsets = self._read(X, by, offset, exposure)
+        fit, _, etas, spreads = self._laplace(batch, unseen)
+        return fit.likelihood.allowed(average_mean(fit.likelihood.link, etas + offsets, spreads))
+
+    def predict_interval(
+        self,
+        X: Any,
+        by: Any = None,
+        *,
+        level: float = 0.95,
+        offset: Any = None,
+        exposure: Any = None,
+        unseen: Unseen | None = None,
+    ) -> tuple[Array, Array]:
+        """The ends of an interval for each row's mean. For a new y, use `predictive(X).interval(level)`."""
+        check_number("level", level, lambda level: 0 < level < 1, "between 0 and 1")
+        batch, offsets = self._read(X, by, offset, exposure)
+        fit, picks, etas, spreads = self._laplace(batch, unseen)
+        freedom, tail = fit.test_freedom, 0.5 + level / 2
+        reach = spreads * (special.ndtri(tail) if freedom is None else special.stdtrit(freedom, tail)[picks])
+        return fit.likelihood.mean_interval(etas + offsets, reach)
+
+    def score(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        by: Any = None,
+        *,
+        offset: Any = None,
+        exposure: Any = None,
+    ) -> float:
+        """R² over all the rows that have a prediction."""
+        given = {"y": y, "sample_weight": sample_weight, "by": by, "offset": offset, "exposure": exposure}
+        batch, etas, weights = self._scoring(X, given)
+        means = self._fit.likelihood.mean(etas[:, 0] + self._offsets(batch, given))
+        return r_squared(batch, read_response(batch), means[:, None], weights)
+
+    @property
+    def null_deviance_(self) -> Any:
+        """That of the model with no slopes. It keeps any offset, theta or Student's scale."""
+        assert self._fit.totals
+        return self._by_model(self._fit.totals.null_deviance)
+
+    @property
+    def dispersion_(self) -> Any:
+        """Pearson's statistic over the residual degrees of freedom; 1 for counts; Student's scale, squared."""
+        return self._by_model(self._fit.dispersion)
+
+    @property
+    def theta_(self) -> Any:
+        """The negative binomial's. It is infinite where the counts vary no more than Poisson's would."""
+        if self._fit.likelihood.kind != NEGATIVE_BINOMIAL:
+            raise AttributeError("theta_ exists for the negative binomial family.")
+        return self._by_model(self._fit.theta)

@@ -1,0 +1,16 @@
+"""Bringing the state in an older file up to the present format."""
+
+from typing import Any
+
+import numpy as np
+
+
+def migrate(version: int, kind: str, state: dict[str, Any]) -> None:
+    if version < 2 and kind == "LogisticRegression":
+        problem, answers = state.pop("problem"), state["answers"]
+        losses = -answers.pop("log_likelihoods")
+        answers["measures"] = np.column_stack([losses, np.full((len(losses), 3), np.nan)])
+        state["centred"], state["robust"], state["totals"] = problem["centred"], None, None
+        state["notes"] = {"classes": state.pop("classes")}
+        state["likelihood"] = {"kind": 7, "link": 4}  # binomial, logit
+        state["penalty"] = {"alpha": problem["alpha"], "holds_slopes": problem["alpha"] > 0}
