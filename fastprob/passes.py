@@ -27,9 +27,9 @@ _PIECE_VALUES = 2**16
 class Rows:
     """Groups of rows, as kernels read them: group g is positions starts[g] to stops[g] of `order`."""
 
-    def __init__(self, batch: Batch, *others: Numeric, predicting: bool = False) -> None:
+    def __init__(self, batch: Batch, *others: Numeric | None, predicting: bool = False) -> None:
         self.drop = batch.drop
-        self._read([batch.X, *others], None if predicting else batch.weights)
+        self._read([batch.X, *filter(None, others)], None if predicting else batch.weights)
         if batch.grouping is None or predicting:
             self.starts, self.stops, self.order = ZERO, self.source[0, ROWS : ROWS + 1], IN_ORDER
             self.longest = self._total = batch.rows

@@ -69,7 +69,7 @@ def average_softmax(batch: Batch, fit: MultinomialFit, models: Array, scores: Ar
         picks = np.maximum(models[part], 0) if len(models) else np.zeros(1, int)
         rows, roots = X[part] - fit.records[picks, MEAN : MEAN + fit.features], fit.centred_roots[picks]
         root = roots[:, :, 0] + (rows[:, None, None, :] @ roots[:, :, 1:])[:, :, 0]
-        spread = np.linalg.qr(root.swapaxes(1, 2), mode="r").swapaxes(1, 2)
+        spread = np.swapaxes(np.linalg.qr(root.swapaxes(1, 2), mode="r"), 1, 2)
         probabilities[part] = special.softmax(scores[part, :, None] + spread @ normals, axis=1).mean(axis=2)
 
     run_each(average, slabs(len(scores), max(normals.size, fit.centred_roots[0].size) // 16))

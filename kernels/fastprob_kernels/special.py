@@ -1,6 +1,7 @@
 """The normal tail and the gamma function, on vectors."""
 
 import math
+from typing import Any
 
 import numpy as np
 from scipy.special import erfcx
@@ -17,12 +18,12 @@ _SHIFT = 10  # Stirling's series is good to rounding from here
 def _mills_series() -> tuple[tuple[float, float], ...]:
     """The odd and even coefficients of a polynomial for (x + 1) * mills(x), highest first."""
 
-    def target(t: np.ndarray[tuple[int], np.dtype[np.float64]]) -> object:
+    def target(t: Any) -> Any:
         x = _PIVOT * (1 + t) / (1 - t)
         return (x + 1) * erfcx(x / math.sqrt(2)) * math.sqrt(math.pi / 2)
 
-    series = np.polynomial.chebyshev.cheb2poly(np.polynomial.chebyshev.chebinterpolate(target, 23))  # type: ignore[type-var]
-    return tuple(map(tuple, series[::-1].reshape(-1, 2).tolist()))
+    series = np.polynomial.chebyshev.cheb2poly(np.polynomial.chebyshev.chebinterpolate(target, 23))
+    return tuple((odd, even) for odd, even in series[::-1].reshape(-1, 2).tolist())
 
 
 _MILLS = _mills_series()
