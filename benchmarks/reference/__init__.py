@@ -4,15 +4,17 @@ from .grouping import group_rows, per_group
 from .lasso import elastic_net, lasso_fold_errors, ridge_left_out_errors
 from .linear import merge_moments, moments, ridge, ridge_inference
 from .logistic import firth, is_separated, logistic, logistic_errors
-from .pooling import marginal_log_likelihoods, pool_by_em, pooled_posteriors
+from .pooling import count_log_likelihoods, laplace_marginals, marginal_log_likelihoods, pool_by_em, pooled_posteriors
 from .streams import keyed_rates, posterior, predict_then_learn, rolling
 
 __all__ = [
+    "count_log_likelihoods",
     "elastic_net",
     "firth",
     "group_rows",
     "is_separated",
     "keyed_rates",
+    "laplace_marginals",
     "lasso_fold_errors",
     "logistic",
     "logistic_errors",

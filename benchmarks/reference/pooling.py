@@ -1,7 +1,7 @@
 """Partial pooling, plainly. Groups are a list of (Z, y, weights), where Z holds any column of ones."""
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 
 
 def marginal_log_likelihoods(groups, mean, covariance, noise):
@@ -37,3 +37,36 @@ def pool_by_em(Z, y, tolerance=1e-9):
         covariance = gaps.T @ gaps / len(y) + spreads.mean(0)
         fitted = np.einsum("gij,gj->gi", grams, modes)
         noise = (squares + (modes * (fitted - 2 * products)).sum() + (grams * spreads).sum()) / y.size
+
+
+_LINKS = {  # the mean, and its slope
+    "log": (np.exp, np.exp),
+    "logit": (special.expit, stats.logistic.pdf),
+    "probit": (special.ndtr, stats.norm.pdf),
+    "cloglog": (lambda eta: -np.expm1(-np.exp(eta)), stats.gumbel_l.pdf),
+}
+
+
+def count_log_likelihoods(link, eta, y, weights):
+    """By row: Poisson under the log link, and otherwise binomial, with the weights as trials."""
+    mean = _LINKS[link][0](eta)
+    if link == "log":
+        return weights * stats.poisson.logpmf(y, mean)
+    return stats.binom.logpmf(np.round(y * weights), weights, mean)
+
+
+def laplace_marginals(link, Z, y, weights, offset, mean, root):
+    """Equal groups, stacked. Laplace's approximation to each one's marginal log-likelihood, and its mode."""
+    design, identity, scores = Z @ root, np.eye(root.shape[1]), np.zeros((len(Z), root.shape[1]))
+    for _ in range(1000):
+        eta = np.einsum("gij,gj->gi", Z, mean + scores @ root.T) + offset
+        mu, slope = (function(eta) for function in _LINKS[link])
+        pull = weights * slope / (mu if link == "log" else mu * (1 - mu))
+        curvature = np.einsum("gij,gi,gik->gjk", design, pull * slope, design) + identity
+        gradient = np.einsum("gij,gi->gj", design, pull * (y - mu)) - scores
+        step = np.linalg.solve(curvature, gradient[..., None])[..., 0]
+        if np.abs(step).max() < 1e-12:
+            break
+        scores += step / (1 + np.linalg.norm(step, axis=1, keepdims=True))
+    occam = (scores**2).sum(axis=1) + np.linalg.slogdet(curvature)[1]
+    return count_log_likelihoods(link, eta, y, weights).sum(axis=1) - occam / 2, mean + scores @ root.T

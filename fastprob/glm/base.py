@@ -13,9 +13,10 @@ from fastprob_kernels.status import ITERATIONS
 from ..data.batch import Batch, Schema
 from ..data.containers import Array
 from ..data.numeric import Numeric
-from ..estimator import LinearModel, Unseen, check_number, for_each_row, predict_rows
+from ..estimator import Unseen, check_number, for_each_row, predict_rows
 from ..fit import Robust
 from ..passes import Rows
+from ..pooling.fit import Poolable, check_pooling
 from ..robust import sandwich, wants_robust
 from ..storage import require
 from .fit import NewtonFit, Totals
@@ -23,6 +24,7 @@ from .likelihood import Likelihood
 from .multinomial import MultinomialFit
 from .newton import Answers, Task, fit_groups, pose, sizes
 from .penalty import Penalty
+from .pooling import Pool, PooledNewtonFit, pool_groups
 from .totals import measure
 
 
@@ -40,7 +42,7 @@ def _new_fit(
     )
 
 
-class NewtonModel(LinearModel):
+class NewtonModel(Poolable):
     max_iter: int
     cov_type: str
 
@@ -65,7 +67,12 @@ class NewtonModel(LinearModel):
             likelihood, penalty, classes=classes, centred=centred, offset=offset, precise=precise, max_iter=int(limit)
         )
         shapes = np.full(len(rows.starts), likelihood.shape) if likelihood.theta else None
-        fit = _new_fit(batch.keys, fit_groups(Task(rows, problem, penalty.rows, shapes)), likelihood, penalty, centred)
+        if check_pooling(self.pooling, robust) == "partial":
+            fit: NewtonFit = pool_groups(batch, rows, responses, problem, likelihood, penalty)
+        else:
+            fit = _new_fit(
+                batch.keys, fit_groups(Task(rows, problem, penalty.rows, shapes)), likelihood, penalty, centred
+            )
         if precise:
             fit.totals = measure(fit, batch, rows, responses, problem)
         if robust:
@@ -135,6 +142,7 @@ class NewtonModel(LinearModel):
         schema, fit, notes = self._fitted
         parts = {name: getattr(fit, name) for name in ("likelihood", "penalty", "answers", "totals", "robust")}
         saved = {name: part and part._asdict() for name, part in parts.items()}
+        saved["pool"] = fit.pool._asdict() if isinstance(fit, PooledNewtonFit) else None
         return {"schema": asdict(schema), "keys": fit.keys, "centred": fit.centred, **saved, "notes": notes}
 
     def _restore(self, state: dict[str, Any]) -> None:
@@ -148,6 +156,8 @@ class NewtonModel(LinearModel):
         require(answers.outcomes, int, (count, 3))
         require(answers.measures, float, (count, MEASURES))
         fit = _new_fit(state["keys"], answers, likelihood, penalty, bool(state["centred"]))
+        if pool := state.get("pool"):
+            fit = PooledNewtonFit(fit.keys, answers, likelihood, fit.centred, Pool.restore(pool, answers))
         fit.totals, fit.robust = (
             state["totals"] and Totals(**state["totals"]),
             state["robust"] and Robust(**state["robust"]),

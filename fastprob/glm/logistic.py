@@ -18,6 +18,7 @@ from ..data.keys import find
 from ..data.labels import coded_labels, read_classes, require_both_classes
 from ..estimator import Unseen, check_number, predict_rows, read_only
 from ..parallel import share
+from ..pooling.fit import Pooling
 from ..status import warn_of
 from .averaging import average_mean, average_softmax
 from .base import Fitted, NewtonModel
@@ -41,6 +42,8 @@ class LogisticRegression(ClassifierMixin, NewtonModel):  # type: ignore[misc]
         The share of the penalty that is L1, which gives exact zeros and no standard errors. The rest is L2.
     max_iter : int
         The most Newton steps for a model. Firth's fit, where it is needed, gets as many again.
+    pooling : "none" or "partial"
+        For two classes, "partial" learns a prior from the groups, `prior_`, which replaces the penalty.
     cov_type, fit_intercept, missing, unseen
         As for `LinearRegression`. With a penalty and no intercept, an unseen key gets the prior: even odds.
     """
@@ -55,6 +58,7 @@ class LogisticRegression(ClassifierMixin, NewtonModel):  # type: ignore[misc]
         max_iter: int = 100,
         missing: Missing = "raise",
         unseen: Unseen = "raise",
+        pooling: Pooling = "none",
     ) -> None:
         self.C = C
         self.l1_ratio = l1_ratio
@@ -63,10 +67,13 @@ class LogisticRegression(ClassifierMixin, NewtonModel):  # type: ignore[misc]
         self.max_iter = max_iter
         self.missing = missing
         self.unseen = unseen
+        self.pooling = pooling
 
     def _penalty(self) -> Penalty:
         strength = 1 / check_number("C", self.C, lambda C: C > 1e-300, "positive")
         ratio = check_number("l1_ratio", self.l1_ratio, lambda ratio: 0 <= ratio <= 1, "between 0 and 1")
+        if self.pooling == "partial":
+            return Penalty()
         return Penalty(strength * (1 - ratio), strength * ratio, holds_slopes=strength > 0)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, by: Any = None, *, cluster: Any = None) -> Self:
@@ -86,7 +93,7 @@ class LogisticRegression(ClassifierMixin, NewtonModel):  # type: ignore[misc]
         if schema.grouped or fit.outcomes[0, STATUS] != OK or not fit.centred:
             if not schema.grouped:
                 require_both_classes(batch, classes, y)
-            warn_of(fit.outcomes[:, STATUS], schema.grouped)
+            warn_of(fit.outcomes[:, STATUS], schema.grouped and self.pooling == "none")
         self._state = Fitted(schema, fit, {"classes": classes})
         return self
 

@@ -15,6 +15,7 @@ from ..data.containers import Array
 from ..data.labels import read_response
 from ..data.numeric import Numeric, check_values, numeric
 from ..estimator import Unseen, check_number, predict_rows, r_squared
+from ..pooling.fit import Pooling
 from ..priors import Gaussian
 from ..status import warn_of
 from .averaging import average_mean
@@ -61,6 +62,8 @@ class GLM(RegressorMixin, NewtonModel):  # type: ignore[misc]
         The default is flat.
     max_iter : int
         The most Newton steps for a model. Firth's fit, where it is needed, gets as many again.
+    pooling : "none" or "partial"
+        "partial" learns the prior from the groups, as `prior_`, for the Gaussian, binomial and Poisson families.
     fit_intercept, missing, unseen
         As for `LinearRegression`.
     """
@@ -77,6 +80,7 @@ class GLM(RegressorMixin, NewtonModel):  # type: ignore[misc]
         max_iter: int = 100,
         missing: Missing = "raise",
         unseen: Unseen = "raise",
+        pooling: Pooling = "none",
     ) -> None:
         self.family = family
         self.link = link
@@ -87,6 +91,7 @@ class GLM(RegressorMixin, NewtonModel):  # type: ignore[misc]
         self.max_iter = max_iter
         self.missing = missing
         self.unseen = unseen
+        self.pooling = pooling
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -119,7 +124,7 @@ class GLM(RegressorMixin, NewtonModel):  # type: ignore[misc]
             responses.append(shift)
         likelihood.check_range(batch, *responses)
         fit = self._solve(batch, responses, given["cluster"], likelihood, penalty, precise=True)
-        warn_of(fit.outcomes[:, STATUS], batch.schema.grouped)
+        warn_of(fit.outcomes[:, STATUS], batch.schema.grouped and self.pooling == "none")
         self._state = Fitted(batch.schema, fit, {"needs": [name for name in _OFFSETS if given[name] is not None]})
         return self
 

@@ -10,7 +10,7 @@ from ..data.containers import Array
 from ..estimator import Unseen, check_number
 from ..fit import Fit
 from ..passes import Rows
-from ..pooling.fit import Poolable, Pooling, check_pooling, pool, require_poolable
+from ..pooling.fit import Poolable, PooledLeastSquares, Pooling, check_pooling, require_poolable
 from ..status import warn_of
 from ..storage import require
 from ..stream import Stream
@@ -133,7 +133,7 @@ class LinearRegression(_LeastSquares, Poolable):
     def _solve(self, stream: Stream, keys: Array | None, records: Array) -> Fit:
         if not _is_pooled(stream):
             return super()._solve(stream, keys, records)
-        fit = pool(keys, records, stream.width, stream.settings["fit_intercept"])
+        fit = PooledLeastSquares(keys, records, stream.width, stream.settings["fit_intercept"])
         fit.forgetful = stream.forgetting is not None
         warn_of(fit.outcomes[:, STATUS], grouped=False)
         return fit

@@ -26,6 +26,10 @@ class Prior(NamedTuple):
     def root(self) -> Array:
         return np.asarray(self.basis * self.spreads)
 
+    def coefficients(self, scores: Array) -> Array:
+        """From standard scores, a row for each group."""
+        return np.asarray(self.mean + scores @ self.root.T)
+
 
 class Sweep(NamedTuple):
     """Derivatives are along the prior's basis, in units of the noise."""
@@ -36,7 +40,12 @@ class Sweep(NamedTuple):
     information: Array  # about the mean
     score: Array  # of the log-likelihood, by the mean
     slope: Array  # of the deviance, by the covariance
-    hessian: Array  # of the deviance, by the mean and the root's lower triangle, as if the covariance were linear in it
+    hessian: Array  # of the deviance, by what `gradient` is by
+
+    @property
+    def gradient(self) -> Array:
+        """By the mean, then by a number for each pair i >= k, which is added to the covariance at (i, k) and (k, i)."""
+        return np.append(-2 * self.score, 2 * self.slope[np.tril_indices(len(self.score))])
 
 
 def _table(factors: Array, prior: Prior) -> Array:
@@ -59,7 +68,7 @@ def deviance_parts(factors: Array, prior: Prior) -> tuple[Array, Array]:
 
 
 def posterior(factors: Array, prior: Prior, with_roots: bool = False) -> tuple[Array, Array]:
-    """Each group's posterior mean and, if wanted, a square root of its covariance for unit noise."""
+    """Each group's mode as standard scores and, if wanted, a root of its coefficients' covariance for unit noise."""
     count, terms = len(factors), len(prior.mean)
     modes, roots = np.empty((count, terms)), np.empty((count, terms * terms * with_roots))
     share(posteriors, (factors.reshape(count, -1), modes, roots), (prior.mean, prior.root), 4 * solve_cost(terms + 1))
@@ -93,15 +102,13 @@ def sweep(factors: Array, prior: Prior, count: float | None) -> Sweep:
     information, outer = informations[0, pair], outers[0, pair]
 
     # For a group of score a and information M, changes m in the mean and S in the covariance bend the deviance by
-    # 2 (m + Sa)' M (m + Sa) - trace(MSMS). The root's entry (i, k) moves S's (i, k) and (k, i) by spreads[k].
-    fourth, third, moved = (2 * outers - informations)[1:], scores[1:], prior.spreads[k]
-    by_root = sum(
-        fourth[pair[a[:, None], c], pair[b[:, None], d]] for a, b in ((i, k), (k, i)) for c, d in ((i, k), (k, i))
-    )
-    mixed = 2 * (third[pair[:, i], k] + third[pair[:, k], i]) * moved
-    hessian = np.block([[2 * information, mixed], [mixed.T, by_root * np.outer(moved, moved)]])
+    # 2 (m + Sa)' M (m + Sa) - trace(MSMS).
+    fourth, third, ways = (2 * outers - informations)[1:], scores[1:], ((i, k), (k, i))
+    by_pairs = sum(fourth[pair[a[:, None], c], pair[b[:, None], d]] for a, b in ways for c, d in ways)
+    mixed = 2 * (third[pair[:, i], k] + third[pair[:, k], i])
+    hessian = np.block([[2 * information, mixed], [mixed.T, by_pairs]])
     if count:  # the noise follows, and takes up some of any change
-        relief = 2 * np.append(scores[0], outer[i, k] * moved)
+        relief = 2 * np.append(scores[0], outer[i, k])
         hessian -= np.outer(relief, relief) / count
 
     size = totals[0, LOG_DETERMINANT] + abs(misfit) + (count + math.sqrt(count) / noise if count else 0.0)

@@ -54,7 +54,8 @@ def _newton_step(prior: Prior, at: Sweep, groups: int) -> tuple[Array, float]:
     """A step in the mean and the root's lower triangle, and about how far it would lower the deviance."""
     terms = len(prior.mean)
     i, k = np.tril_indices(terms)
-    gradient, hessian = 2 * np.append(-at.score, at.slope[i, k] * prior.spreads[k]), at.hessian.copy()
+    reach = np.append(np.ones(terms), prior.spreads[k])  # how far each entry of the root moves the covariance
+    gradient, hessian = at.gradient * reach, at.hessian * np.outer(reach, reach)
     hessian[terms:, terms:] += 2 * at.slope[i[:, None], i] * (k[:, None] == k)
     units = np.sqrt(groups / np.diagonal(at.information))[np.append(np.arange(terms), i)]
     bends, directions = np.linalg.eigh(hessian * np.outer(units, units) / groups)
@@ -91,5 +92,5 @@ def search(evaluate: Callable[[Prior], Sweep], prior: Prior, groups: int) -> Fou
         else:
             length /= 2
         if gain < _TOLERANCE + at.rounding:
-            return Found(prior, at, True, sweeps)
+            return Found(prior, at, math.isfinite(at.deviance), sweeps)
     return Found(prior, at, False, sweeps)

@@ -10,8 +10,8 @@ from .compiler import Floats1, Floats2, GivenFloats2, allocator, inline, kernel
 from .host import LANES
 from .simd import Vector, fma, splat, sqrt
 from .statistic import MEAN, WEIGHT, position
-from .systems import System, add_row, clear, copy_row, entry, gather, new_system, row_dot, scatter, set_entry
-from .triangular import absorb, solve_transposed
+from .systems import System, add_row, clear, copy_row, entry, gather, new_system, scatter, set_entry
+from .triangular import absorb, solve, solve_transposed
 from .vecmath import log
 
 ONE, LOG_DETERMINANT, SQUARES, SCORE = range(4)  # columns of the table that `marginals` fills
@@ -117,10 +117,9 @@ def marginals(factors: GivenFloats2, table: Floats2, mean: Floats1, basis: Given
 
 @kernel
 def posteriors(factors: GivenFloats2, modes: Floats2, roots: Floats2, mean: Floats1, root: GivenFloats2) -> int:
-    """Each group's posterior mean and, if `roots` has columns, a flattened S with S @ S.T its covariance."""
+    """Each group's likeliest u and, if `roots` has columns, a flattened root of its coefficients' covariance."""
     terms = len(mean)
-    rows, panel, factor, work = _square(terms + 1), _square(terms + 1), _square(terms + 1), _square(terms + 3)
-    given, answer, pull = 0, 1, 2
+    rows, panel, factor, work = _square(terms + 1), _square(terms + 1), _square(terms + 1), _square(terms + 1)
     for first in range(0, len(factors), LANES):
         _project(factors, first, mean, root, rows)
         for i in range(terms):
@@ -129,12 +128,14 @@ def posteriors(factors: GivenFloats2, modes: Floats2, roots: Floats2, mean: Floa
         _set_identity(factor, terms)
         absorb(factor, panel, terms + 1, terms, False)
         for k in range(terms):
-            set_entry(work, pull, k, entry(factor, k, terms))
-        for j in range(terms):
+            set_entry(work, 0, k, entry(factor, k, terms))
+        solve(factor, terms, work, 0)
+        for k in range(terms):
+            scatter(work, modes, first, k, entry(work, 0, k))
+        for j in range(terms if roots.shape[1] else 0):
             for k in range(terms):
-                set_entry(work, given, k, root[j, k])
-            solve_transposed(factor, terms, work, given, answer)
-            scatter(work, modes, first, j, row_dot(work, answer, work, pull, terms) + mean[j])
-            for k in range(terms if roots.shape[1] else 0):
-                scatter(work, roots, first, j * terms + k, entry(work, answer, k))
+                set_entry(work, 0, k, root[j, k])
+            solve_transposed(factor, terms, work, 0, 1)
+            for k in range(terms):
+                scatter(work, roots, first, j * terms + k, entry(work, 1, k))
     return 0

@@ -99,7 +99,7 @@ def test_a_singular_covariance_takes_few_sweeps(rng, features, rank):
     X, y, by = draw(rng, rng.integers(1, 30, 25), rng.normal(size=(features + 1, rank)))
     model = pooled().fit(X, y, by=by)
     assert np.linalg.eigvalsh(model.prior_.covariance)[0] < 1e-12
-    assert model._fit.learned.sweeps < 40
+    assert model._fit.population.sweeps < 40
     assert_is_a_maximum(model, split(X, y, by), rng)
 
 
