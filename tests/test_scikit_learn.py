@@ -31,6 +31,9 @@ def expected_failures(estimator):
         fp.LogisticRegression(np.inf),
         fp.BayesianLinearRegression(),
         fp.BayesianLinearRegression(fp.priors.Gaussian()),
+        fp.BayesianLinearRegression(
+            fp.priors.GaussianMixture([1, 2], [fp.priors.Gaussian(), fp.priors.Gaussian(precision=9)]), 1.0
+        ),
     ],
     expected_failed_checks=expected_failures,
 )

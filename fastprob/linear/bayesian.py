@@ -1,35 +1,40 @@
 """BayesianLinearRegression."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy import ndarray
 
 from fastprob_kernels.events import predict_event
-from fastprob_kernels.posterior import draw_coefficients, leverages
+from fastprob_kernels.posterior import leverages
 from fastprob_kernels.statistic import WEIGHT
 
 from ..data.batch import Batch, Missing, Schema
 from ..data.containers import Array
 from ..data.events import FLOAT64, as_row, one_row
 from ..data.grouping import is_lone, selected_keys
+from ..distributions import Mixture, average, location_scale, mixed_std
 from ..estimator import Unseen, for_each_row, predict_rows, unseen_key
 from ..fit import Fit
-from ..priors import Gaussian, InverseGamma
+from ..priors import Gaussian, GaussianMixture, InverseGamma
 from ..stream import Stream
 from .base import GaussianLinearModel
+from .mixture import MixedBelief, MixtureFit
 from .posterior import Belief, PosteriorFit
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class BayesianLinearRegression(GaussianLinearModel):
-    """Linear regression with a Gaussian prior and its exact posterior: one model, or one for each key.
+    """Linear regression with a Gaussian prior, or a mixture of them, and its exact posterior: one model, or one a key.
 
     With a proper prior (a `prior` of full rank, and an `intercept_prior` or no intercept) it answers before any data,
     and for keys that it has not seen.
 
     Parameters
     ----------
-    prior : priors.Gaussian, optional
+    prior : priors.Gaussian or priors.GaussianMixture, optional
         For the slopes. By default each model learns one precision for its unit-scaled columns, by maximum evidence.
     noise_variance : float, optional
         By default the noise is integrated out, and the priors' precisions are per unit of noise variance.
@@ -43,7 +48,7 @@ class BayesianLinearRegression(GaussianLinearModel):
 
     def __init__(
         self,
-        prior: Gaussian | None = None,
+        prior: Gaussian | GaussianMixture | None = None,
         noise_variance: float | None = None,
         *,
         noise_prior: InverseGamma | None = None,
@@ -73,15 +78,21 @@ class BayesianLinearRegression(GaussianLinearModel):
             _belief(stream)
 
     def _solve(self, stream: Stream, keys: Array | None, records: Array) -> PosteriorFit:
-        return PosteriorFit(_belief(stream), keys, records, stream.forgetting is not None)
+        return _belief(stream).fit(keys, records, stream.forgetting is not None)
+
+    def _given_priors(self) -> tuple[Gaussian, ...]:
+        if isinstance(self.prior, GaussianMixture):
+            return self.prior.components
+        return (self.prior,) if isinstance(self.prior, Gaussian) else ()
 
     def _stream_or_prior(self, schema: Schema | None) -> Stream:
         if self._stream:
             return self._stream
-        if schema is None or not isinstance(self.prior, Gaussian):
+        if schema is None or not self._given_priors():
             raise self._not_fitted()
-        if np.ndim(self.prior.mean) == 2:
-            schema.outputs = tuple(range(len(self.prior.mean)))
+        for prior in self._given_priors():
+            if np.ndim(prior.mean) == 2:
+                schema.outputs = tuple(range(len(prior.mean)))
         if not _belief(stream := self._empty_stream(schema)).proper:
             raise self._not_fitted()
         return stream
@@ -92,9 +103,9 @@ class BayesianLinearRegression(GaussianLinearModel):
             return self._solve(stream, keys, stream.take(keys, time)[1]), np.arange(len(keys))
         return super()._fit_for(keys, time)
 
-    def _predictive(self, X: Any, by: Any, time: Any, unseen: Unseen | None, spread: bool) -> tuple[Any, ...]:
-        """Means and, if `spread`, the fit, each row's model and its variance per unit of noise; shaped for the user."""
-        if self._stream is None and not isinstance(self.prior, Gaussian):
+    def _locate(self, X: Any, by: Any, time: Any, unseen: Unseen | None) -> tuple[Batch, Any, Array, slice | int]:
+        """The rows, a fit, each row's model in it, and the index that gives outputs the shape that the user expects."""
+        if self._stream is None and not self._given_priors():
             raise self._not_fitted()
         batch = Batch(self, X, {"by": by}, self._stream.schema if self._stream else None, False)
         stream, keys = self._stream_or_prior(batch.schema), batch.keys
@@ -102,37 +113,37 @@ class BayesianLinearRegression(GaussianLinearModel):
             fitted = self._fit_for(keys, time)
         else:
             fitted = self._solve(stream, None, np.zeros((1, stream.size))), None
-        fit, models = self._models(batch, fitted, unseen)
-        means, outputs = predict_rows(batch, fit, models), slice(None) if stream.schema.outputs else 0
-        if not spread:
-            return (means[:, outputs],)
-        assert isinstance(fit, PosteriorFit)
-        fit.belief.require_noise(fit.data.records)
-        variances = np.empty(batch.rows)
-        for_each_row(batch, leverages, models, fit.records, stream.width, variances)
-        widths = np.where(np.isnan(means), np.nan, np.sqrt(1 + variances)[:, None])
-        picks = np.maximum(models, 0) if len(models) else np.zeros(batch.rows, int)
-        freedom = None if fit.test_freedom is None else fit.test_freedom[picks, None][:, outputs]
-        return (
-            means[:, outputs],
-            (widths * fit.noise[picks])[:, outputs],
-            (widths * fit.noise_scale[picks])[:, outputs],
-            freedom,
-        )
+        return batch, *self._models(batch, fitted, unseen), slice(None) if stream.schema.outputs else 0
 
     def predict(
         self, X: Any, by: Any = None, return_std: bool = False, *, time: Any = None, unseen: Unseen | None = None
     ) -> Any:
         """The predictive mean and, if asked, its standard deviation, which includes the noise."""
-        results = self._predictive(X, by, time, unseen, return_std)
-        return results[:2] if return_std else results[0]
+        batch, fit, models, outputs = self._locate(X, by, time, unseen)
+        if not return_std:
+            return predict_rows(batch, fit, models)[:, outputs]
+        picks = _picks(batch, models)
+        if isinstance(fit, MixtureFit):
+            weights = fit.weights[picks, None]
+            centres, spreads = _stack([_spread(batch, part, models, part.noise[picks]) for part in fit.parts])
+            means, stds = average(weights, centres), mixed_std(weights, centres, spreads)
+        else:
+            means, stds = _spread(batch, fit, models, fit.noise[picks])
+        return means[:, outputs], stds[:, outputs]
 
     def predictive(self, X: Any, by: Any = None, *, time: Any = None, unseen: Unseen | None = None) -> Any:
-        """Each row's predictive, as a frozen scipy.stats distribution: normal for known noise, and otherwise t."""
-        from scipy import stats
+        """Each row's predictive, as a frozen scipy.stats distribution: normal for known noise, and otherwise t.
 
-        means, _, scales, freedom = self._predictive(X, by, time, unseen, True)
-        return stats.norm(means, scales) if freedom is None else stats.t(freedom, means, scales)
+        Under a mixture prior it is a mixture of those, with the same methods.
+        """
+        batch, fit, models, outputs = self._locate(X, by, time, unseen)
+        picks, mixed = _picks(batch, models), isinstance(fit, MixtureFit)
+        parts = fit.parts if mixed else [fit]
+        means, scales = _stack([_spread(batch, part, models, part.noise_scale[picks]) for part in parts])
+        shaped = slice(None), outputs, slice(None) if mixed else 0
+        freedom = None if fit.test_freedom is None else fit.test_freedom[picks, None, None][shaped]
+        components = location_scale(means[shaped], scales[shaped], freedom)
+        return Mixture(fit.weights[picks, None][shaped], components) if mixed else components
 
     def predict_one(self, x: Any, key: Any = None, *, time: Any = None) -> Any:
         """The predictive mean of one row.
@@ -156,6 +167,7 @@ class BayesianLinearRegression(GaussianLinearModel):
             stream
             and (belief := _belief(stream)).holds_slopes
             and belief.outputs == 1
+            and not isinstance(belief, MixedBelief)
             and (row := as_row(x, stream.schema)) is not None
         ):
             kernel = predict_event()
@@ -187,7 +199,7 @@ class BayesianLinearRegression(GaussianLinearModel):
 
         Before any data, the prior's mean or precision must have an entry for each feature.
         """
-        features = self.prior.size if self._stream is None and isinstance(self.prior, Gaussian) else None
+        features = None if self._stream else max((prior.size or 0 for prior in self._given_priors()), default=0)
         stream = self._stream_or_prior(Schema(features, None, {}, keys is not None) if features else None)
         belief, (records, stacked) = _belief(stream), stream.select(keys, time)
         if not belief.proper and keys is not None and self.unseen == "raise":
@@ -195,19 +207,7 @@ class BayesianLinearRegression(GaussianLinearModel):
             if asked is not None and not (seen := stream.take(asked)[0]).all():
                 raise unseen_key(asked[~seen])
         belief.require_noise(records)
-        posteriors, generator = belief.update(records)[0], np.random.default_rng(rng)
-        shape = 1 if size is None else size, len(records), belief.outputs
-        draws = generator.standard_normal((*shape, belief.features + 1))
-        if belief.noise:
-            draws *= belief.noise**0.5
-        else:
-            half = belief.freedom(records)[:, None] / 2
-            gammas = np.maximum(generator.standard_gamma(np.nan_to_num(half), shape), 1e-300) + 0 * half
-            draws *= (np.sqrt(belief.scale + belief.squares(posteriors) / 2) / np.sqrt(gammas))[..., None]
-        draw_coefficients(posteriors, draws.reshape(shape[0], shape[1] * shape[2], belief.features + 1), belief.outputs)
-        if not belief.holds_slopes and not belief.learned:  # a flat direction that the data leave free has no draws
-            draws[:, np.isnan(self._solve(stream, None, records).unit_errors[:, :-1]).any(axis=1)] = np.nan
-        draws = draws[
+        draws = belief.draw(records, 1 if size is None else size, np.random.default_rng(rng))[
             0 if size is None else slice(None),
             slice(None) if stacked else 0,
             slice(None) if stream.schema.outputs else 0,
@@ -218,9 +218,38 @@ class BayesianLinearRegression(GaussianLinearModel):
         """The log density of y given X, with every constant. A flat direction of the prior has density one."""
         return self._by_model(self._fit.log_evidence)
 
+    def summary(self, level: float = 0.95) -> "pd.DataFrame":
+        """A row for each term of each model: its posterior mean and standard deviation, and a credible interval."""
+        table, fit = super().summary(level), self._fit
+        if isinstance(fit, MixtureFit):
+            marginals, terms = fit.marginals, np.arange(-fit.centred, fit.features)
+            low, high = marginals.interval(level)
+            tails = 2 * np.minimum(marginals.cdf(0), marginals.sf(0))
+            for name, values in (("p_value", tails), ("ci_low", low), ("ci_high", high)):
+                table[name] = values[..., terms].ravel()
+        return table
+
+    @property
+    def posterior_weights_(self) -> Array:
+        """The posterior probability of each component of a mixture prior."""
+        if not isinstance(fit := self._fit, MixtureFit):
+            raise AttributeError("posterior_weights_ exists for a model whose prior is a GaussianMixture.")
+        return np.asarray(self._by_model(fit.weights))
+
+    @property
+    def coef_map_(self) -> Array:
+        """The slopes at the posterior's highest mode. They differ from `coef_` only under a mixture prior."""
+        return np.asarray(self._by_output(self._fit.modes[..., :-1]))
+
+    @property
+    def intercept_map_(self) -> Any:
+        return self._by_output(self._fit.modes[..., -1])
+
     @property
     def prior_precision_(self) -> Array:
         """The diagonal of the slopes' prior precision, given or learned: per unit of noise, if that is unknown."""
+        if isinstance(self._fit, MixtureFit):
+            raise AttributeError("A mixture prior has no one precision: see its components, and posterior_weights_.")
         belief, scales = self._fit.belief, self._fit.scales
         roots = (
             scales if belief.learned else np.tile(np.hypot.reduce(belief.rows[:, : belief.features]), (len(scales), 1))
@@ -229,6 +258,25 @@ class BayesianLinearRegression(GaussianLinearModel):
 
 
 def _belief(stream: Stream) -> Belief:
-    stream.prepared = stream.prepared or Belief(stream.settings, stream.schema)
+    if not stream.prepared:
+        kind = MixedBelief if isinstance(stream.settings["prior"], GaussianMixture) else Belief
+        stream.prepared = kind(stream.settings, stream.schema)
     belief: Belief = stream.prepared
     return belief
+
+
+def _picks(batch: Batch, models: Array) -> Array:
+    """Each row's model. A row that has none borrows the first, and its mean is NaN."""
+    return np.maximum(models, 0) if len(models) else np.zeros(batch.rows, int)
+
+
+def _spread(batch: Batch, fit: PosteriorFit, models: Array, noise: Array) -> tuple[Array, Array]:
+    """The means by row and output, and the rows' `noise` widened by the coefficients' uncertainty."""
+    means, variances = predict_rows(batch, fit, models), np.empty(batch.rows)
+    fit.belief.require_noise(fit.data.records)
+    for_each_row(batch, leverages, models, fit.records, fit.belief.width, variances)
+    return means, np.where(np.isnan(means), np.nan, np.sqrt(1 + variances)[:, None]) * noise
+
+
+def _stack(parts: list[tuple[Array, Array]]) -> list[Array]:
+    return [np.stack(arrays, axis=-1) for arrays in zip(*parts, strict=True)]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from fastprob_kernels.statistic import COUNT, WEIGHT, record_size
+from fastprob_kernels.statistic import COUNT, MEAN, WEIGHT, record_size
 from fastprob_kernels.status import NOT_CONVERGED, OK, RANK, STATUS
 from fastprob_kernels.validation import diagonalise, held_out_errors, leave_one_out
 
@@ -50,6 +50,20 @@ def _choose(alphas: Array, scores: Array) -> Array:
     unknown = np.isnan(scores)
     best = np.where(unknown, -np.inf, scores).argmax(axis=1)
     return np.asarray(np.where(unknown.all(axis=1), alphas.argmax(axis=1), best))
+
+
+def _require_squares(records: Array, schema: Schema) -> None:
+    """Scores that overflowed, or all came to zero, would choose an alpha at random."""
+    outputs = np.abs(_output_columns(records, schema)).max(axis=1)
+    if np.abs(records[:, MEAN:]).max(initial=0) > 1e150 or ((outputs > 0) & (outputs < 1e-150)).any():
+        raise ValueError(
+            "X or y has values whose squares overflow or vanish, so errors cannot be scored; rescale them."
+        )
+
+
+def _output_columns(records: Array, schema: Schema) -> Array:
+    """Of the factors."""
+    return np.triu(records[..., square_positions(schema.width)[:, schema.features :]], -schema.features)
 
 
 def _fold_errors(
@@ -213,8 +227,7 @@ def _left_out_errors(rows: Rows, records: Array, alphas: Array, features: int, c
 
 def _r_squared(errors: Array, tests: Array, schema: Schema) -> Array:
     """By model, alpha and fold. As in scikit-learn, a constant output scores 0 or 1, and a single row has no score."""
-    columns = np.triu(tests[..., square_positions(schema.width)[:, schema.features :]], -schema.features)
-    variances = (columns**2).sum(axis=2).swapaxes(1, 2)[:, :, None]
+    variances = (_output_columns(tests, schema) ** 2).sum(axis=2).swapaxes(1, 2)[:, :, None]
     with np.errstate(divide="ignore", invalid="ignore"):
         scores = np.where(variances > 0, 1 - errors / variances, 1 - np.sign(errors)).mean(axis=1)
     return np.where(tests[:, None, :, COUNT] > 1, scores, np.nan)
@@ -266,6 +279,7 @@ class RidgeCV(_CrossValidated):
         else:
             records, trains, tests = reduce_folds(batch, outputs, self.cv)
             errors = _fold_errors(fit, trains, tests, alphas, schema, centred)[0]
+        _require_squares(records, schema)
         squares = errors.mean(axis=1)
         ranking = scores = -_mean_of_known(squares)
         if self.scoring is self.cv is None:
@@ -312,6 +326,7 @@ class LassoCV(_CrossValidated, SparseModel):
         outputs, schema = batch.read_outputs(first=True), batch.schema
         problem = Problem(schema.features, schema.width, bool(self.fit_intercept), 1.0, check_max_iter(self.max_iter))
         records, trains, tests = reduce_folds(batch, outputs, 5 if self.cv is None else self.cv)
+        _require_squares(records, schema)
         alphas = problem.grid(records, self.alphas, self.eps)
         errors, stalled = _fold_errors(problem.solve, trains, tests, alphas, schema, problem.centred)
         scores = -_mean_of_known(squares := errors.mean(axis=1))

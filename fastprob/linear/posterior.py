@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import gammaln
 
-from fastprob_kernels.posterior import add_prior
+from fastprob_kernels.posterior import add_prior, draw_coefficients
 from fastprob_kernels.statistic import COUNT, LOG_WEIGHT, MEAN, WEIGHT, body
 from fastprob_kernels.status import OK, RANK, STATUS
 
@@ -18,7 +18,7 @@ from ..forgetting import refuse_if_forgetful
 from ..moments import square_positions
 from ..parallel import share
 from ..passes import solve_cost
-from ..priors import Gaussian, InverseGamma
+from ..priors import Gaussian, GaussianMixture, InverseGamma
 from .fit import LeastSquaresFit, solve
 
 
@@ -31,13 +31,14 @@ class Belief:
         )
         self.features, self.width, self.centred = schema.features, schema.width, settings["fit_intercept"]
         self.outputs, self.learned = self.width - self.features, prior is None
-        for name, value, kind in (
-            ("prior", prior, Gaussian),
-            ("intercept_prior", level, Gaussian),
-            ("noise_prior", noise, InverseGamma),
+        for name, value, kinds in (
+            ("prior", prior, (Gaussian, GaussianMixture)),
+            ("intercept_prior", level, (Gaussian,)),
+            ("noise_prior", noise, (InverseGamma,)),
         ):
-            if value is not None and not isinstance(value, kind):
-                raise ValueError(f"{name} must be None or a fastprob.priors.{kind.__name__}, not {value!r}.")
+            if value is not None and not isinstance(value, kinds):
+                names = " or ".join(kind.__name__ for kind in kinds)
+                raise ValueError(f"{name} must be None or a fastprob.priors.{names}, not {value!r}.")
         if self.noise is not None:
             self.noise = check_number("noise_variance", self.noise, lambda v: 0 < v < np.inf, "a positive number")
             if noise is not None:
@@ -68,12 +69,12 @@ class Belief:
         self.holds_slopes = len(root) == self.features and not self.learned
         self.flat = self.features - len(root) + (self.centred and not self.level_precision)
         self.proper = not self.flat and not self.learned
-        self._root = root
+        self.root = root
 
     @cached_property
     def log_determinant(self) -> float:
         """Of the precision, over the directions that are not flat."""
-        slopes = 2 * np.log(np.abs(np.diagonal(np.linalg.qr(self._root.T, mode="r")))).sum()
+        slopes = 2 * np.log(np.abs(np.diagonal(np.linalg.qr(self.root.T, mode="r")))).sum()
         return float(slopes + np.log(self.level_precision or 1.0))
 
     def _add(self, records: Array, scales: Array) -> Array:
@@ -87,6 +88,24 @@ class Belief:
         """Posterior records and, if the prior is learned, the roots of each slope's precision."""
         scales = self._learn(records) if self.learned else np.empty((len(records), 0))
         return self._add(records, scales), scales
+
+    def fit(self, keys: Array | None, records: Array, forgetful: bool) -> "PosteriorFit":
+        return PosteriorFit(self, keys, records, forgetful)
+
+    def draw(self, records: Array, count: int, generator: np.random.Generator) -> Array:
+        """Slopes and intercepts from the posteriors, by draw, model and output."""
+        posteriors, shape = self.update(records)[0], (count, len(records), self.outputs)
+        draws = generator.standard_normal((*shape, self.features + 1))
+        if self.noise:
+            draws *= self.noise**0.5
+        else:
+            half = self.freedom(records)[:, None] / 2
+            gammas = np.maximum(generator.standard_gamma(np.nan_to_num(half), shape), 1e-300) + 0 * half
+            draws *= (np.sqrt(self.scale + self.squares(posteriors) / 2) / np.sqrt(gammas))[..., None]
+        draw_coefficients(posteriors, draws.reshape(count, shape[1] * shape[2], self.features + 1), self.outputs)
+        if not self.holds_slopes and not self.learned:  # a flat direction that the data leave free has no draws
+            draws[:, np.isnan(self.fit(None, records, False).unit_errors[:, :-1]).any(axis=1)] = np.nan
+        return draws
 
     def factors(self, posteriors: Array) -> Array:
         return np.triu(posteriors[:, square_positions(self.width)]) * np.sqrt(posteriors[:, WEIGHT, None, None])
@@ -157,6 +176,18 @@ class PosteriorFit(Fit):
     def __init__(self, belief: Belief, keys: Array | None, records: Array, forgetful: bool) -> None:
         posteriors, self.scales = belief.update(records)
         solutions, outcomes, _ = solve(posteriors, belief.features, belief.width, 0.0, belief.centred)
+        self._hold(belief, keys, records, posteriors, solutions, outcomes, forgetful)
+
+    def _hold(
+        self,
+        belief: Belief,
+        keys: Array | None,
+        records: Array,
+        posteriors: Array,
+        solutions: Array,
+        outcomes: Array,
+        forgetful: bool,
+    ) -> None:
         super().__init__(keys, posteriors, solutions, outcomes, 0.0, belief.centred)
         self.belief, self.data = belief, LeastSquaresFit(keys, records, solutions, outcomes, 0.0, belief.centred)
         self.forgetful = self.data.forgetful = forgetful
@@ -164,6 +195,11 @@ class PosteriorFit(Fit):
     @property
     def n_obs(self) -> Array:
         return self.data.n_obs
+
+    @cached_property
+    def modes(self) -> Array:
+        """The slopes and the intercept where the posterior is highest."""
+        return self.solutions[..., :-1]
 
     def _invert(self, correlations: bool) -> tuple[Array, Array]:
         return invert_records(self.records, self.belief.width, self.features, 0.0, self.centred, correlations)[:2]

@@ -165,3 +165,11 @@ def test_rows_that_are_left_out_are_still_checked(rng, name):
     X[-1] = np.nan, np.inf
     with pytest.raises(ValueError, match="row 19"):
         MODELS[name](missing="drop").fit(X, y)
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+def test_errors_that_cannot_be_squared_are_refused(rng, name, scale):
+    X, y = regression(rng, 20, 2)
+    with pytest.raises(ValueError, match="rescale"):
+        MODELS[name]().fit(X, y * scale)
