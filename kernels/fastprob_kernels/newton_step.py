@@ -111,7 +111,8 @@ def _recentre(fit: Fit, sums: Floats2) -> bool:
 def _set_shape_curvature(fit: Fit, sums: Floats2, totals: Floats1) -> None:
     """At least so much that the step stays within reach. A shape that is given has no gradient, and any will do."""
     progress, vectors, _, width = fit
-    reach = 1.5 if progress.kind == STUDENT else abs(vectors[POINT, width - 1])
+    # The negative binomial's may cross zero, but must not be led exactly there: that is stationary whatever the data.
+    reach = 1.4 * (1.0 if progress.kind == STUDENT else abs(vectors[POINT, width - 1]))
     least = abs(sums[width, width - 1]) / reach if reach else 0.0
     curvature = max(totals[SHAPE_BEND], least) or 1.0
     sums[width - 1, width - 1] = math.sqrt(curvature) if progress.by_qr else curvature
@@ -242,12 +243,20 @@ def _scale_step(fit: Fit, factor: float) -> None:
 
 
 @inline
-def _shorten_step(fit: Fit, sums: Floats2, objective: float) -> None:
-    """Cut to where the tangents at the step's two ends meet. That halves a mild overshoot, and tames a wild one."""
+def _shorten_step(fit: Fit, sums: Floats2, objective: float, move: float) -> None:
+    """Cut to where the tangents at the step's two ends meet. That halves a mild overshoot, and tames a wild one.
+
+    They say nothing where the objective is not convex, or grows exponentially, so the size of the move bounds the cut.
+    """
     progress, vectors, _, width = fit
     rise = -dot(sums, width, vectors, STEP, width)
     cut = (progress.objective - objective + rise) / (progress.fall + rise)
-    cut = max(cut, 1e-6) if -1.0 < cut < 0.5 and not (progress.firth or progress.sparse) else 0.5
+    if progress.firth or not move < np.inf:
+        cut = 0.5
+    elif -1.0 < cut < 0.5 and not progress.sparse:
+        cut = max(cut, min(0.1, 0.1 / move))
+    else:
+        cut = min(0.5, 3.0 / math.sqrt(move))
     _scale_step(fit, cut)
 
 
@@ -370,7 +379,7 @@ def advance(fit: Fit, holds: Holds, sums: Floats2, totals: Floats1, work: Floats
         if not (better and sound):
             if progress.objective == np.inf or progress.passes >= progress.limit:
                 return _give_up(fit)
-            return _shorten_step(fit, sums, objective)
+            return _shorten_step(fit, sums, objective, move)
         progress.objective, progress.recentred, progress.rows = objective, 0, totals[ROWS]
         progress.deviance, progress.pearson, progress.weights = totals[DEVIANCE], totals[PEARSON], totals[WEIGHTS]
 
