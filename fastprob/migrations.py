@@ -6,11 +6,19 @@ import numpy as np
 
 
 def migrate(version: int, kind: str, state: dict[str, Any]) -> None:
-    if version < 2 and kind == "LogisticRegression":
+    if version < 2:
+        _from_version_1(kind, state)
+
+
+def _from_version_1(kind: str, state: dict[str, Any]) -> None:
+    if kind in ("LinearRegression", "Ridge", "LogisticRegression"):
+        state["robust"] = None
+    if kind == "LinearRegression":
+        state["settings"]["pooling"] = "none"
+    if kind == "LogisticRegression":
         problem, answers = state.pop("problem"), state["answers"]
         losses = -answers.pop("log_likelihoods")
         answers["measures"] = np.column_stack([losses, np.full((len(losses), 3), np.nan)])
-        state["centred"], state["robust"], state["totals"] = problem["centred"], None, None
-        state["notes"] = {"classes": state.pop("classes")}
+        state["centred"], state["totals"], state["notes"] = problem["centred"], None, {"classes": state.pop("classes")}
         state["likelihood"] = {"kind": 7, "link": 4}  # binomial, logit
         state["penalty"] = {"alpha": problem["alpha"], "holds_slopes": problem["alpha"] > 0}

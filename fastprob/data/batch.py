@@ -191,6 +191,14 @@ class Batch:
             present &= self.grouping.expand(0) == 0
         return present
 
+    def weights_left(self, *others: Numeric) -> Numeric | None:
+        """Weights for a pass that sees only some of the columns, so that it too leaves out the dropped rows."""
+        if not self.drop:
+            return self.weights
+        return numeric(
+            np.where(self.present(*others), self.weights.to_numpy() if self.weights else 1, 0), "sample_weight"
+        )
+
     def read_times(self, dated: bool, span: str) -> Array:
         times = read_times(self.time, dated, span, self.drop)
         if times.ndim == 0:

@@ -24,6 +24,15 @@ class Numeric:
             return f"column {self.names[column]!r}, row {row}"
         return f"column {column}, row {row}" if len(self.shape) == 2 else f"row {row}"
 
+    def columns(self) -> list["Numeric"]:
+        """Views of them, one by one."""
+        parts = [
+            [chunk if chunk.ndim == 1 else chunk[:, j] for chunk in chunks]
+            for chunks in self.blocks
+            for j in range(chunks[0].shape[1] if chunks[0].ndim == 2 else 1)
+        ]
+        return [Numeric(self.argument, [chunks], self.shape[:1]) for chunks in parts]
+
     def take(self, rows: Array) -> Array:
         """A copy of these rows, as a matrix."""
         return np.column_stack(

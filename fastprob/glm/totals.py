@@ -10,7 +10,7 @@ from fastprob_kernels.status import NOT_CONVERGED, SEPARATED, STATUS
 
 from ..data.batch import Batch
 from ..data.containers import Array
-from ..data.numeric import Numeric, numeric
+from ..data.numeric import Numeric
 from ..passes import Rows
 from .fit import NewtonFit, Totals
 from .newton import Task, fit_groups, pose
@@ -35,9 +35,7 @@ def _saturated(kind: int, rows: Rows, scales: Array) -> Array:
 
 def measure(fit: NewtonFit, batch: Batch, rows: Rows, responses: list[Numeric], problem: Problem) -> Totals:
     """`responses` are y and any offset."""
-    weights, likelihood, measures = batch.weights, fit.likelihood, fit.answers.measures
-    if batch.drop:  # a NaN in X leaves its row out here too
-        weights = numeric(np.where(batch.present(*responses), weights.to_numpy() if weights else 1, 0), "sample_weight")
+    weights, likelihood, measures = batch.weights_left(*responses), fit.likelihood, fit.answers.measures
     deviance, null = 2 * measures[:, HALF_DEVIANCE], _null_deviance(fit, rows.of(responses, weights), problem)
     dispersion = np.ones(len(deviance))
     if likelihood.dispersed:

@@ -1,16 +1,22 @@
 """LinearRegression and Ridge."""
 
 import math
-from typing import Any
+from typing import Any, Self
 
+import numpy as np
+
+from fastprob_kernels.families import GAUSSIAN
+from fastprob_kernels.links import IDENTITY
+from fastprob_kernels.newton_state import Problem
 from fastprob_kernels.status import STATUS
 
 from ..data.batch import Batch, Missing, Schema
 from ..data.containers import Array
 from ..estimator import Unseen, check_number
-from ..fit import Fit
+from ..fit import Fit, Robust
 from ..passes import Rows
 from ..pooling.fit import Poolable, PooledLeastSquares, Pooling, check_pooling, require_poolable
+from ..robust import sandwich, wants_robust
 from ..status import warn_of
 from ..storage import require
 from ..stream import Stream
@@ -72,13 +78,16 @@ class _LeastSquares(GaussianLinearModel):
             return None
         with self._stream:  # refined solutions cannot be had again from the records
             fit = self._stream.derived
-            return {**(super()._export() or {}), "solutions": fit.solutions if fit else None}
+            robust = fit.robust._asdict() if fit and fit.robust else None
+            return {**(super()._export() or {}), "solutions": fit.solutions if fit else None, "robust": robust}
 
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)
         if state["solutions"] is not None:
             require(state["solutions"], float, self._fit.solutions.shape)
             self._fit.solutions = state["solutions"]
+        if state["robust"]:
+            self._fit.robust = Robust(**state["robust"])
 
 
 class LinearRegression(_LeastSquares, Poolable):
@@ -86,6 +95,8 @@ class LinearRegression(_LeastSquares, Poolable):
 
     Parameters
     ----------
+    cov_type : "classical", "HC0", "HC1", "HC2", "HC3" or "cluster"
+        The kind of standard errors. All but the first take a second pass over the rows, and so need `fit`.
     fit_intercept : bool
     missing : "raise" or "drop"
         "drop" leaves out rows that hold a NaN or null, and predicts NaN for them.
@@ -102,6 +113,7 @@ class LinearRegression(_LeastSquares, Poolable):
 
     def __init__(
         self,
+        cov_type: str = "classical",
         *,
         fit_intercept: bool = True,
         missing: Missing = "raise",
@@ -110,12 +122,40 @@ class LinearRegression(_LeastSquares, Poolable):
         half_life: Any = None,
         pooling: Pooling = "none",
     ) -> None:
+        self.cov_type = cov_type
         self.fit_intercept = fit_intercept
         self.missing = missing
         self.unseen = unseen
         self.decay = decay
         self.half_life = half_life
         self.pooling = pooling
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, by: Any = None, time: Any = None, *, cluster: Any = None
+    ) -> Self:
+        """Fit one model, or one for each key in `by`. `y` may have many columns; weights are precisions."""
+        if not wants_robust(self.cov_type, cluster):
+            return super().fit(X, y, sample_weight, by, time)
+        if not (self.decay is self.half_life is None and self.pooling == "none"):
+            raise ValueError(f"cov_type={self.cov_type!r} cannot be combined with forgetting or pooling.")
+        given = {"y": y, "sample_weight": sample_weight, "by": by, "time": time, "cluster": cluster}
+        batch = self._training_batch(X, given, None)
+        stream = self._fit_batch(batch)
+        fit, outputs = stream.derived, batch.read_outputs(first=False)
+        rows, weights = Rows(batch, outputs), batch.weights_left(outputs)
+        each = [rows.of([batch.X, output], weights) for output in outputs.columns()]
+        problem, scales = Problem(GAUSSIAN, IDENTITY, centred=fit.centred), np.ones(len(fit.records))
+        fit.robust = sandwich(self.cov_type, fit, rows.width, batch, each, given["cluster"], problem, scales)
+        warn_of(fit.outcomes[:, STATUS], batch.schema.grouped)
+        self._stream = stream
+        return self
+
+    def _check_settings(self) -> None:
+        if self.cov_type != "classical":
+            raise ValueError(
+                f"cov_type={self.cov_type!r} needs all the rows at once, in fit; it cannot learn or merge."
+            )
+        super()._check_settings()
 
     def _settings(self) -> dict[str, Any]:
         return {**super()._settings(), "pooling": check_pooling(self.pooling)}
@@ -146,7 +186,7 @@ class LinearRegression(_LeastSquares, Poolable):
         return {**state, "solutions": None} if state and _is_pooled(self._state) else state
 
     def _restore(self, state: dict[str, Any]) -> None:
-        super()._restore({**state, "settings": {"pooling": "none", **state["settings"]}})
+        super()._restore(state)
         self._check_stream(self._state)
 
 

@@ -325,8 +325,9 @@ def _advance_newton(
     if request != GRADIENT:
         progress.drift, progress.borrowed = 0.0, False
     # Along a tail Newton gains about one unit of log odds a step, and may have dozens to go.
-    crawling = progress.passes > 5 and not progress.cut and totals[GAIN] > 0.9 and totals[HARM] < 1e-3 * totals[GAIN]
-    inexact = not progress.natural and move < 1.0 and (totals[INEXACT] > 0.0 or request == INFORMATION)
+    in_tail = progress.passes > 5 and totals[HARM] < 1e-3 * totals[GAIN]
+    crawling = in_tail and not progress.cut and totals[GAIN] > 0.9
+    inexact = not (progress.natural or in_tail) and move < 1.0 and (totals[INEXACT] > 0.0 or request == INFORMATION)
     decrement = _choose_step(fit, sums, not progress.cut and (request == GRADIENT or inexact), lasso)
     if progress.precise and not progress.trial:
         following = _plan_precisely(fit, totals, move, decrement)
