@@ -26,7 +26,7 @@ class Mixture:
     """
 
     def __init__(self, weights: Array, components: Any) -> None:
-        self.weights, self.components = np.broadcast_to(weights, np.shape(components.pdf(0))), components
+        self.weights, self.components = np.broadcast_to(weights, np.shape(components.cdf(0))), components
 
     def _average(self, function: Any, x: Any) -> Array:
         return average(self.weights, function(np.asarray(x)[..., None]))
@@ -41,9 +41,12 @@ class Mixture:
         return self._average(self.components.sf, x)
 
     def logpdf(self, x: Any) -> Array:
+        return self._log_average(self.components.logpdf, x)
+
+    def _log_average(self, function: Any, x: Any) -> Array:
         with np.errstate(divide="ignore"):
             logs = np.log(self.weights)
-        return np.asarray(logsumexp(logs + self.components.logpdf(np.asarray(x)[..., None]), axis=-1))
+        return np.asarray(logsumexp(logs + function(np.asarray(x)[..., None]), axis=-1))
 
     def _invert(self, tail: Any, inverse: Any, sign: int, probability: Any) -> Array:
         """Newton's method on the log of the tail, or bisection, between the components' own quantiles."""
@@ -91,8 +94,35 @@ class Mixture:
         """As in scipy.stats, `size` is the shape of the result, and must end in that of the distributions."""
         generator = np.random.default_rng(random_state)
         shape = self.weights.shape[:-1] if size is None else np.broadcast_shapes(size)
-        draws = self.components.ppf(generator.random((*shape, 1)))
-        return np.asarray(np.take_along_axis(draws, pick(self.weights, shape, generator)[..., None], -1)[..., 0])
+        picks, parts = pick(self.weights, shape, generator)[..., None], self.components
+
+        def chosen(parameter: Any) -> Array:
+            return np.take_along_axis(np.broadcast_to(parameter, (*shape, self.weights.shape[-1])), picks, -1)[..., 0]
+
+        named = {name: chosen(value) for name, value in parts.kwds.items()}
+        return np.asarray(parts.dist.rvs(*map(chosen, parts.args), size=shape, random_state=generator, **named))
+
+
+class CountMixture(Mixture):
+    """The same for distributions on the integers, which have masses and no density."""
+
+    def pmf(self, x: Any) -> Array:
+        return self._average(self.components.pmf, x)
+
+    def logpmf(self, x: Any) -> Array:
+        return self._log_average(self.components.logpmf, x)
+
+    def _invert(self, tail: Any, inverse: Any, sign: int, probability: Any) -> Array:
+        """The least count that reaches the probability, by doubling and then bisection."""
+        probability, (bottom, top) = np.asarray(probability, float), self.components.support()
+        low, top = bottom.min(axis=-1) - 1 + 0 * probability * self.mean(), top.max(axis=-1)
+        high = np.where(probability == (sign > 0), top, np.minimum(np.ceil(self.mean()), top)) + 0 * low
+        while (short := (sign * (tail(high) - probability) < 0) & (high < top)).any():
+            low, high = np.where(short, high, low), np.where(short, np.minimum(2 * high + 1, top), high)
+        while (moving := ((middle := np.floor((low + high) / 2)) > low) & (middle < high)).any():
+            short = sign * (tail(middle) - probability) < 0
+            low, high = np.where(moving & short, middle, low), np.where(moving & ~short, middle, high)
+        return np.where((probability >= 0) & (probability <= 1), high, np.nan)
 
 
 def pick(weights: Array, shape: tuple[int, ...], generator: np.random.Generator) -> Array:

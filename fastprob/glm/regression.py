@@ -189,6 +189,29 @@ class GLM(RegressorMixin, NewtonModel):  # type: ignore[misc]
         reach = spreads * (special.ndtri(tail) if freedom is None else special.stdtrit(freedom, tail)[picks])
         return fit.likelihood.mean_interval(etas + offsets, reach)
 
+    def predictive(
+        self,
+        X: Any,
+        by: Any = None,
+        *,
+        sample_weight: Any = 1.0,
+        offset: Any = None,
+        exposure: Any = None,
+        unseen: Unseen | None = None,
+    ) -> Any:
+        """Each row's distribution of a new y, over the Laplace posterior, with the methods of a frozen scipy.stats one.
+
+        A binomial y is here the count of successes in `sample_weight` trials. Elsewhere that divides a dispersion.
+        """
+        from .predictive import predictive
+
+        batch, offsets = self._read(X, by, offset, exposure)
+        weights = batch.per_row(sample_weight, "sample_weight").to_numpy()
+        if (bad := ~(np.isfinite(weights) & (weights > 0))).any():
+            raise ValueError(f"sample_weight must be positive and finite, but is not in row {bad.argmax()}.")
+        fit, picks, etas, spreads = self._laplace(batch, unseen)
+        return predictive(fit, picks, etas + offsets, spreads, weights)
+
     def score(
         self,
         X: Any,

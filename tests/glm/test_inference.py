@@ -154,3 +154,32 @@ def test_student_noise_of_many_degrees_of_freedom_has_the_gaussian_evidence(rng)
     assert_allclose(
         fp.GLM(fp.families.StudentT(1e7)).fit(X, y).log_evidence(), fp.GLM().fit(X, y).log_evidence(), atol=0.01
     )
+
+
+@pytest.mark.parametrize("name", ["gaussian", "binomial", "poisson", "gamma", "inverse_gaussian", "negative_binomial"])
+def test_the_predictive_mixes_the_family_over_the_posterior(rng, name):
+    link, trials = ("logit", 5) if name == "binomial" else ("log", 1)
+    X, y, _ = draw(rng, name, link, 150, 1)
+    model, new = fp.GLM(FAMILIES[name][0], link).fit(X, y, trials), np.array([X[0], X.mean(axis=0) + 12 * X.std()])
+    slopes, intercepts = model.sample_coef(100_000, rng=1, return_intercept=True)
+    means, noise = LINKS[link][1](slopes @ new.T + intercepts[:, None]), model.dispersion_
+    simulated = {
+        "gaussian": lambda: rng.normal(means, np.sqrt(noise)),
+        "gamma": lambda: rng.gamma(1 / noise, means * noise),
+        "inverse_gaussian": lambda: rng.wald(means, 1 / noise),
+    }.get(name, lambda: FAMILIES[name][2](rng, means) * trials)()
+    predictive = model.predictive(new, sample_weight=trials)
+    assert_allclose(predictive.mean(), trials * model.predict(new, integrate=True), rtol=1e-6)
+    for quantile, tail in zip(predictive.interval(0.8), (0.1, 0.9), strict=True):
+        assert_allclose(predictive.cdf(quantile), (simulated <= quantile + 1e-9).mean(axis=0), atol=0.006)
+        assert (predictive.cdf(quantile) >= tail - 1e-9).all()
+        assert (predictive.cdf(quantile - 1e-3) < tail).all()
+    assert_allclose(predictive.rvs((2000, 2), random_state=0).mean(axis=0), predictive.mean(), rtol=0.1)
+    if hasattr(predictive, "pmf"):
+        assert_allclose(np.exp(predictive.logpmf(np.arange(4)[:, None])).sum(axis=0), predictive.cdf(3))
+
+
+def test_the_gaussian_predictive_is_the_classical_prediction_interval(rng):
+    X, y = regression(rng, 20, 2)
+    theirs = sm.OLS(y, sm.add_constant(X)).fit().get_prediction().conf_int(obs=True)
+    assert_allclose(np.transpose(fp.GLM().fit(X, y).predictive(X).interval(0.95)), theirs, rtol=1e-9)

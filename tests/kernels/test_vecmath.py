@@ -1,26 +1,57 @@
+import mpmath
 import numpy as np
 import pytest
 from numba import njit
 from numpy.testing import assert_allclose
+from scipy import special
 
+from fastprob_kernels.compiler import inline
 from fastprob_kernels.host import LANES
 from fastprob_kernels.simd import load, store
-from fastprob_kernels.vecmath import exp, log, log1p
+from fastprob_kernels.special import gamma_excess, mills
+from fastprob_kernels.vecmath import exp, expm1, log, log1p
 
 
-@pytest.mark.parametrize(
-    ("function", "twin", "points"),
-    [
-        (exp, np.exp, -np.geomspace(1e-20, 708, 80_000)),
-        (log, np.log, np.r_[np.geomspace(5e-324, 1e308, 40_000), np.linspace(0.5, 2, 40_000)]),
-        (log1p, np.log1p, np.r_[np.geomspace(1e-300, 1e30, 40_000), np.linspace(0, 3, 40_000)]),
-    ],
-)
-def test_within_a_few_ulps(function, twin, points):
+def vectorised(function, points):
     @njit
     def apply(values):
         for at in range(0, values.shape[1], LANES):
             store(values, 0, at, function(load(values, 0, at)))
         return values[0]
 
-    assert_allclose(apply(points[None].copy()), twin(points), rtol=7e-16)
+    return apply(points[None].copy())
+
+
+BOTH_SIGNS = np.r_[-np.geomspace(1e-20, 708, 40_000), np.geomspace(1e-20, 709, 40_000)]
+
+
+@pytest.mark.parametrize(
+    ("function", "twin", "points"),
+    [
+        (exp, np.exp, BOTH_SIGNS),
+        (expm1, np.expm1, BOTH_SIGNS),
+        (log, np.log, np.r_[np.geomspace(5e-324, 1e308, 40_000), np.linspace(0.5, 2, 40_000)]),
+        (log1p, np.log1p, np.r_[np.geomspace(1e-300, 1e30, 40_000), np.linspace(0, 3, 40_000)]),
+    ],
+)
+def test_within_a_few_ulps(function, twin, points):
+    assert_allclose(vectorised(function, points), twin(points), rtol=1.2e-15 if function is expm1 else 7e-16)
+
+
+def test_the_normal_tail():
+    points = np.r_[np.linspace(0, 40, 40_000), np.geomspace(1e-300, 1e300, 40_000)]
+    assert_allclose(vectorised(mills, points), special.erfcx(points / np.sqrt(2)) * np.sqrt(np.pi / 2), rtol=1e-13)
+
+
+@pytest.mark.parametrize("order", range(3))
+def test_the_gamma_functions_excess(order):
+    points = np.r_[np.geomspace(1e-12, 1e15, 160), np.linspace(0.1, 12, 160)]
+    exact = [
+        lambda x: mpmath.loggamma(x) - x * mpmath.log(x) + x,
+        lambda x: mpmath.psi(0, x) - mpmath.log(x),
+        lambda x: mpmath.psi(1, x) - 1 / x,
+    ][order]
+    with mpmath.workdps(60):
+        expected = [float(exact(mpmath.mpf(x))) for x in points]
+    ours = vectorised(inline(lambda x: gamma_excess(x)[order]), points)
+    assert_allclose(ours, expected, rtol=2e-12, atol=0 if order else 3e-14)
