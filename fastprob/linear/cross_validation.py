@@ -175,6 +175,8 @@ class _CrossValidated(RegressorMixin, LinearModel):  # type: ignore[misc]
 class _TunedRidgeFit(LeastSquaresFit):
     """Each model has its own alpha. An unseen key has none, and so no prior to answer from."""
 
+    error_kind = "posterior"
+
     def __init__(self, search: Search, keys: Array | None, centred: bool) -> None:
         super().__init__(keys, search.records, search.solutions, search.outcomes, 0.0, centred)
         self.alphas = search.best_alpha

@@ -85,6 +85,8 @@ def check_max_iter(max_iter: Any) -> int:
 class SparseFit(LeastSquaresFit):
     """It has no standard errors, and each non-zero term takes one degree of freedom."""
 
+    error_kind = "none"
+
     def _invert(self, correlations: bool) -> tuple[Array, Array]:
         return np.full((len(self.records), self.features + 1), np.nan), np.empty(0)
 

@@ -173,6 +173,8 @@ class Belief:
 class PosteriorFit(Fit):
     """Its `records` are the posteriors; `data` is the same solutions beside the records of the rows alone."""
 
+    error_kind = "posterior"
+
     def __init__(self, belief: Belief, keys: Array | None, records: Array, forgetful: bool) -> None:
         posteriors, self.scales = belief.update(records)
         solutions, outcomes, _ = solve(posteriors, belief.features, belief.width, 0.0, belief.centred)

@@ -123,6 +123,7 @@ def test_tiny_groups_do_not_stop_the_rest(rng, name):
 def test_the_chosen_ridge_has_ridges_inference(rng):
     (X, y), keys = regression(rng, 120, 3), np.arange(120) % 4
     model = fp.RidgeCV(ALPHAS).fit(X, y, by=keys)
+    assert set(model.summary().cov_type) == {"posterior"}
     for key, alpha in enumerate(model.alpha_):
         ridge = fp.Ridge(alpha).fit(X[key::4], y[key::4])
         assert_allclose(np.append(model.coef_se_[key], model.intercept_se_[key]), errors(ridge))

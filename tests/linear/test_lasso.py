@@ -121,6 +121,7 @@ def test_there_are_no_errors_and_criteria_count_the_terms(rng):
             getattr(model, name)
     assert_array_equal(model.summary().estimate, np.roll(terms(model), 1))
     assert model.summary()[["std_error", "p_value", "ci_low"]].isna().all(axis=None)
+    assert set(model.summary().cov_type) == {"none"}
     count, residuals = np.count_nonzero(terms(model)), y - model.predict(X)
     assert 1 < count == model.diagnostics().n_terms[0] < 7
     assert model.aic_ == pytest.approx(2 * (count + 1) - 2 * stats.norm.logpdf(residuals, 0, residuals.std()).sum())

@@ -142,6 +142,7 @@ def test_one_component_is_that_gaussian(rng):
         plain.summary().select_dtypes("number").drop(columns="statistic"),
     )
     assert_allclose(mixed.diagnostics().select_dtypes("number"), plain.diagnostics().select_dtypes("number"))
+    assert {*mixed.summary().cov_type, *plain.summary().cov_type} == {"posterior"}
     assert_allclose([mixed.coef_map_, plain.coef_map_], [plain.coef_] * 2)
 
 
