@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .compiler import inline
-from .links import IDENTITY, Mean
+from .links import IDENTITY, Mean, log_of
 from .simd import Vector, absolute, fma, maximum, minimum, splat, sqrt, where
 from .special import gamma_excess
 from .vecmath import exp, log, log1p, log_ratio
@@ -23,7 +23,7 @@ LARGEST_THETA = 1e12
 class Row(NamedTuple):
     """What a row of weight 1 brings to a fit, at a dispersion of 1. Derivatives are by eta."""
 
-    loss: Vector  # half the deviance; a binomial's lacks the entropy of y
+    loss: Vector  # half the deviance, plus `least_loss`
     score: Vector
     observed: Vector  # information
     expected: Vector
@@ -92,19 +92,18 @@ def _variance_family(kind: int, power: float, theta: float, y: Vector, mean: Mea
         relative = residual * inverse
         loss, precision, rise = relative * relative * 0.5 / y, inverse * inverse * inverse, inverse * 3.0
     else:
-        gap = where(y > 0.0, log_ratio(y, mu, residual) + mean.lost, 0.0)
+        log_mu = log_of(mean)
         if kind == POISSON:
-            loss, precision, rise = y * gap - residual, inverse, inverse
+            loss, precision, rise = mu - y * log_mu, inverse, inverse
         elif kind == GAMMA:
-            loss, precision, rise = residual * inverse - gap, inverse * inverse, inverse * 2.0
+            loss, precision, rise = fma(y, inverse, log_mu), inverse * inverse, inverse * 2.0
         elif kind == NEGATIVE_BINOMIAL:
             crowding = 1.0 / (mu + theta)
-            loss = y * gap - (y + theta) * log_ratio(y + theta, mu + theta, residual)
+            loss = 0.0 - fma(y, log_mu, (y + theta) * log_ratio(y + theta, mu + theta, residual))
             precision, rise = inverse * crowding * theta, inverse + crowding
         else:
-            lowered = exp(log(mu) * (1.0 - power))
-            raised = where(y > 0.0, exp(gap * (2.0 - power)), 0.0)
-            loss = lowered * (mu * (raised - 1.0) * (1.0 / (2.0 - power)) - residual) * (1.0 / (1.0 - power))
+            lowered = exp(log_mu * (1.0 - power))
+            loss = lowered * fma(mu, 1.0 / (2.0 - power), y * (1.0 / (power - 1.0)))
             precision, rise = lowered * inverse, inverse * power
     if kind != GAUSSIAN:
         loss = where(mu > 0.0, loss, np.inf)
@@ -121,6 +120,21 @@ def row_at(kind: int, power: float, scale: float, y: Vector, mean: Mean) -> Row:
     if kind == STUDENT:
         return _student(y, mean, power, scale)
     return _variance_family(kind, power, scale, y, mean)
+
+
+@inline
+def least_loss(kind: int, power: float, y: Vector) -> Vector:
+    """At a mean of y. Leaving it in the loss spares every pass a logarithm."""
+    if kind in (GAUSSIAN, INVERSE_GAUSSIAN, STUDENT):
+        return splat(0.0)
+    log_y = log(maximum(y, 1e-300))
+    if kind == GAMMA:
+        return log_y + 1.0
+    if kind == TWEEDIE:
+        return where(y > 0.0, exp(log_y * (2.0 - power)) * (1.0 / ((2.0 - power) * (power - 1.0))), 0.0)
+    if kind == BINOMIAL:
+        return (y - 1.0) * log(maximum(1.0 - y, 1e-300)) - y * log_y
+    return y * ((1.0 if kind == POISSON else 0.0) - log_y)
 
 
 @inline

@@ -20,6 +20,8 @@ class Mean(NamedTuple):
     bend: Vector  # the slope's derivative, over the slope
     unit: Vector  # a change in eta that matters
     lost: Vector  # how far the log of the smaller probability is too high
+    eta: Vector
+    link: int
 
 
 @inline
@@ -27,16 +29,16 @@ def mean_at(link: int, eta: Vector) -> Mean:
     zero, one, size = splat(0.0), splat(1.0), absolute(eta)
     if link == LOG:
         mean = exp(maximum(-_DEEPEST, eta))
-        return Mean(mean, 1.0 - mean, mean, one, one, maximum(-_DEEPEST - eta, 0.0))
+        return Mean(mean, 1.0 - mean, mean, one, one, maximum(-_DEEPEST - eta, 0.0), eta, link)
     if link == IDENTITY:
-        return Mean(eta, 1.0 - eta, one, zero, size, zero)
+        return Mean(eta, 1.0 - eta, one, zero, size, zero, eta, link)
     if link == INVERSE:
         mean = 1.0 / eta
-        return Mean(mean, 1.0 - mean, mean * mean * -1.0, mean * -2.0, size, zero)
+        return Mean(mean, 1.0 - mean, mean * mean * -1.0, mean * -2.0, size, zero, eta, link)
     if link == INVERSE_SQUARED:
         square = 1.0 / eta
         mean = sqrt(square)
-        return Mean(mean, 1.0 - mean, mean * square * -0.5, square * -1.5, size, zero)
+        return Mean(mean, 1.0 - mean, mean * square * -0.5, square * -1.5, size, zero, eta, link)
 
     depth = size if link == LOGIT else eta * eta * 0.5 if link == PROBIT else 0.0 - eta
     height = exp(maximum(-_DEEPEST, 0.0 - depth))
@@ -44,14 +46,21 @@ def mean_at(link: int, eta: Vector) -> Mean:
     if link == CLOGLOG:  # the height is the hazard
         other = exp(maximum(-_DEEPEST, 0.0 - height))
         lost = maximum(height - _DEEPEST, lost)
-        return Mean(0.0 - expm1(0.0 - height), other, height * other, 1.0 - height, one, lost)
+        return Mean(0.0 - expm1(0.0 - height), other, height * other, 1.0 - height, one, lost, eta, link)
     if link == LOGIT:
         tail = height / (height + 1.0)
         slope, bend = tail * (1.0 - tail), where(eta > 0.0, -1.0, 1.0) * (1.0 - tail * 2.0)
     else:
         slope, bend = height * (1.0 / math.sqrt(2 * math.pi)), 0.0 - eta
         tail = slope * mills(size)
-    return Mean(where(eta > 0.0, 1.0 - tail, tail), where(eta > 0.0, tail, 1.0 - tail), slope, bend, one, lost)
+    return Mean(
+        where(eta > 0.0, 1.0 - tail, tail), where(eta > 0.0, tail, 1.0 - tail), slope, bend, one, lost, eta, link
+    )
+
+
+@inline
+def log_of(mean: Mean) -> Vector:
+    return mean.eta if mean.link == LOG else log(mean.value)
 
 
 @inline

@@ -10,7 +10,7 @@ from .compiler import Floats1, Floats2, Ints1, helper, inline
 from .gram import add_gram, dot
 from .host import LANES
 from .newton_pass import leverage, predict_panel, raise_total
-from .newton_state import DEVIANCE, FIRMNESS, GAIN, GRADIENT, GUESS, HARM, LEVERAGE, LOSS, MOVE, ROWS, WRONG, Fit
+from .newton_state import FIRMNESS, FIT_LOSS, GAIN, GRADIENT, GUESS, HARM, LEVERAGE, LOSS, MOVE, ROWS, WRONG, Fit
 from .simd import Vector, absolute, fma, load, maximum, prefetch, splat, sqrt, store, total, where
 from .systems import clear
 from .triangular import absorb
@@ -62,7 +62,7 @@ def _weigh(fit: Fit, panel: Floats2, count: int, work: Floats2, totals: Floats1)
         store(work, width + _SHARE, r, weight)
     totals[ROWS] += total(rows)
     totals[LOSS] += total(losses)
-    totals[DEVIANCE] += total(losses)
+    totals[FIT_LOSS] += total(losses)
     totals[FIRMNESS] += total(firmness)
     raise_total(totals, GAIN, gain)
     raise_total(totals, HARM, harm)

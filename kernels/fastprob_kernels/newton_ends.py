@@ -7,7 +7,7 @@ import numpy as np
 
 from .compiler import Floats1, Floats2, Floats3, Ints1, Ints2, helper, inline
 from .families import BINOMIAL, GAUSSIAN, NEGATIVE_BINOMIAL, STUDENT, has_shape
-from .links import IDENTITY, INVERSE, LOGIT, starting_eta
+from .links import IDENTITY, INVERSE, LOGIT, PROBIT, starting_eta
 from .newton_state import (
     BASE,
     DONE,
@@ -97,7 +97,7 @@ def _start_logistic(fit: Fit, problem: Problem, record: Floats1, line: Floats1, 
         fitted, covered = fitted + part * part, covered + part * record[position(width, j, features)]
         penalised += (ridge * line[j]) ** 2
     vectors[BASE, 0], progress.strength = math.log(rate / against), math.sqrt(rate * against)
-    progress.objective = progress.deviance = -rate * math.log(rate) - against * math.log(against)
+    progress.objective = progress.loss = -rate * math.log(rate) - against * math.log(against)
     if covered > 0.0:
         variance = max(rate * against - covered * covered / fitted, 0.4 * rate * against)
         length = covered / (variance * fitted + penalised)
@@ -152,7 +152,7 @@ def begin(fit: Fit, problem: Problem, start: Start, group: int) -> None:
     clear(vectors, VECTORS, terms)
     clear(factor, terms, terms)
     forget(fit)
-    progress.columns, progress.rows, progress.deviance, progress.pearson = features + 1, record[COUNT], np.nan, np.nan
+    progress.columns, progress.rows, progress.loss, progress.pearson = features + 1, record[COUNT], np.nan, np.nan
     progress.status, progress.rank, progress.nulls = outcome[STATUS], outcome[RANK], features + centred - outcome[RANK]
     progress.basis, progress.prior = start.places[group, NULLS], start.places[group, PRIOR]
     _take_settings(fit, problem, mass)
@@ -195,7 +195,10 @@ def begin(fit: Fit, problem: Problem, start: Start, group: int) -> None:
 
 @helper
 def _eta_of(link: int, mean: float) -> float:
-    return float(in_lane(starting_eta(link, splat(mean)), 0))
+    eta = float(in_lane(starting_eta(link, splat(mean)), 0))
+    for _ in range(3 if link == PROBIT and abs(eta) < 3.0 else 0):
+        eta -= (0.5 * math.erfc(-eta / math.sqrt(2)) - mean) * math.sqrt(2 * math.pi) * math.exp(0.5 * eta * eta)
+    return eta
 
 
 @inline
@@ -243,6 +246,6 @@ def finish(fit: Fit, solutions: Floats2, outcome: Ints1, record: Floats1, measur
             solutions[k, j], intercept = slope, intercept - slope * origin
             level += slope * (record[MEAN + j] - origin)
         solutions[k, features], solutions[k, features + 1] = intercept, level
-    measures[HALF_DEVIANCE], measures[PEARSON_SUM] = progress.deviance * progress.mass, progress.pearson * progress.mass
+    measures[HALF_DEVIANCE], measures[PEARSON_SUM] = progress.loss * progress.mass, progress.pearson * progress.mass
     measures[MASS] = progress.weights * progress.mass or np.nan  # only the families' own pass adds it up
     measures[SHAPE] = vectors[POINT, width - 1] if has_shape(progress.kind) else np.nan

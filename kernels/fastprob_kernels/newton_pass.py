@@ -13,8 +13,8 @@ from .gram import add_gram
 from .host import LANES
 from .links import IDENTITY, LOGIT, mean_at, starting_eta
 from .newton_state import (
-    DEVIANCE,
     FIRMNESS,
+    FIT_LOSS,
     GAIN,
     GRADIENT,
     GUESS,
@@ -164,7 +164,7 @@ def _weigh_logistic(fit: Fit, panel: Floats2, count: int, weighted: bool, work: 
     loss = total(fma(log1p(product), unit, losses))
     totals[ROWS] += total(rows)
     totals[LOSS] += loss
-    totals[DEVIANCE] += loss
+    totals[FIT_LOSS] += loss
     totals[FIRMNESS] += total(firmness)
     raise_total(totals, MOVE, move)
 
@@ -212,11 +212,12 @@ def _weigh(fit: Fit, panel: Floats2, count: int, work: Floats2, totals: Floats1)
         move = maximum(where(used, absolute(load(work, width + 1, r)) / unit, 0.0), move)
         inexact = where(row.observed > 0.0, inexact, inexact + weight * row.stand_in)
         store(work, width, r, pull)
-        store(work, width + 1, r, sqrt(curvature))
+        if request != GRADIENT:
+            store(work, width + 1, r, sqrt(curvature))
         store(work, width + 2, r, mean.value)
     totals[ROWS] += total(rows)
     totals[LOSS] += total(losses)
-    totals[DEVIANCE] += total(losses)
+    totals[FIT_LOSS] += total(losses)
     totals[WEIGHTS] += total(weights)
     totals[PEARSON] += total(pearson)
     totals[FIRMNESS] += total(firmness)

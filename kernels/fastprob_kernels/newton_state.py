@@ -26,9 +26,9 @@ VECTORS = CHANGES + MEMORY
 # information, and INFORMATION the expected. LEVERAGE is the second half of a Firth iteration.
 DONE, GUESS, GRADIENT, CURVATURE, INFORMATION, LEVERAGE = range(6)
 
-# A pass returns `sums` (the curvature's rows, then the gradient) and these totals. DEVIANCE is half of that, and LOSS
-# includes it. FIRMNESS is the curvature along a change of one unit in every row; SHAPE_BEND is the shape's.
-ROWS, WEIGHTS, LOSS, DEVIANCE, PEARSON, FIRMNESS, SHAPE_BEND = range(7)
+# A pass returns `sums` (the curvature's rows, then the gradient) and these totals. FIT_LOSS adds up the rows' losses,
+# and LOSS the shape's too. FIRMNESS is the curvature along a change of one unit in every row; SHAPE_BEND is the shape's.
+ROWS, WEIGHTS, LOSS, FIT_LOSS, PEARSON, FIRMNESS, SHAPE_BEND = range(7)
 # These are maxima. A margin is eta, signed by class: GAIN and HARM are the most that STEP raised and lowered one, and
 # WRONG the lowest, negated. MOVE is the most units by which it changed eta. INEXACT: the curvature is not Newton's.
 GAIN, HARM, WRONG, MOVE, INEXACT = range(7, 12)
@@ -65,7 +65,7 @@ class Problem(NamedTuple):
 
 ProblemType: TypeAlias = Annotated[Problem, typeof(Problem())]
 
-_FLOATS = "mass typical spread strength prior_unit rows weights deviance pearson objective fall decrement drift"
+_FLOATS = "mass typical spread strength prior_unit rows weights loss pearson objective fall decrement drift"
 _INTEGERS = "kind link columns classes request status rank passes limit pairs nulls ties basis prior jeffreys recentred"
 _FLAGS = "centred offset natural free_shape sparse precise by_qr may_separate trial thrifty borrowed cut firth"
 PROGRESS = np.dtype(

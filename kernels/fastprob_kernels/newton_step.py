@@ -16,9 +16,9 @@ from .newton_state import (
     BASE,
     CHANGES,
     CURVATURE,
-    DEVIANCE,
     DONE,
     FIRMNESS,
+    FIT_LOSS,
     GAIN,
     GRADIENT,
     GUESS,
@@ -335,7 +335,7 @@ def _advance_newton(
         following = _plan_roughly(fit, move, drift, decrement)
     if following == DONE:
         # The last step is too short to need a pass of its own. What the prior gains by it, the data lose.
-        progress.deviance += energy - prior_energy(fit, holds, sums)
+        progress.loss += energy - prior_energy(fit, holds, sums)
         progress.request = DONE
     elif progress.passes >= progress.limit:
         _give_up(fit)
@@ -382,7 +382,7 @@ def advance(fit: Fit, holds: Holds, sums: Floats2, totals: Floats1, work: Floats
                 return _give_up(fit)
             return _shorten_step(fit, sums, objective, move)
         progress.objective, progress.recentred, progress.rows = objective, 0, totals[ROWS]
-        progress.deviance, progress.pearson, progress.weights = totals[DEVIANCE], totals[PEARSON], totals[WEIGHTS]
+        progress.loss, progress.pearson, progress.weights = totals[FIT_LOSS], totals[PEARSON], totals[WEIGHTS]
 
     if request != GRADIENT and sound:
         _keep_factor(fit, sums)
