@@ -88,12 +88,12 @@ class LinearModel(Saveable, BaseEstimator):  # type: ignore[misc]
         tags.input_tags.allow_nan = self.missing == "drop"
         return tags
 
-    def _training_batch(self, X: Any, given: dict[str, Any], schema: Schema | None) -> Batch:
+    def _training_batch(self, X: Any, given: dict[str, Any], schema: Schema | None, empty: bool = False) -> Batch:
         if self.fit_intercept not in (True, False):
             raise ValueError(f"fit_intercept must be True or False, not {self.fit_intercept!r}.")
         _check_unseen(self.unseen)
         batch = Batch(self, X, given, schema, True)
-        if not batch.rows and schema is None:
+        if not batch.rows and schema is None and not empty:
             raise ValueError(f"X has no rows (shape={batch.X.shape}).")
         self._require_y(batch)
         return batch

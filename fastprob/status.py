@@ -12,7 +12,7 @@ from fastprob_kernels.status import NAMES, OK
 _NAMES = np.array(NAMES, dtype=object)
 _MEANINGS = (
     "no usable rows; the fit is NaN",
-    "the fit is the last iterate; raise max_iter, where a model has it",
+    "the fit is the last iterate; raise max_iter, where a model has it, or shuffle a stream that is sorted by y",
     "no finite optimum; the fit is Firth's",
     "some terms are not identified; the fit is the one of least norm",
 )

@@ -79,7 +79,7 @@ class Stream:
         with self:
             keys, lines, clocks = self.contents()
             arguments = self.algebra, self.width, self.schema, self.settings, keys, lines, clocks
-            return Stream, arguments, {"size": self.size, "derived": self.derived}
+            return Stream, arguments, {"size": self.size, "derived": self.derived, "prepared": self.prepared}
 
     def _open(self) -> None:
         """Take a copy to change, as results already given out may share the first records."""
@@ -113,7 +113,7 @@ class Stream:
         records[np.abs(records) < FADED] = 0.0
 
     def add(self, other: "Stream") -> None:
-        """Merge in a stream that no one else is using. With `decay`, its rows follow ours."""
+        """Merge in a stream that no one else is using, by its algebra. With `decay`, its rows follow ours."""
         keys, records, clocks = other._keys, other.lines, other._clocks
         with self:
             slots = np.zeros(1, int) if keys is None else self._keyed().find(keys)
@@ -130,7 +130,7 @@ class Stream:
                     self._fade(merged, now - ours)
                     if self.forgetting.timed:
                         self._fade(records, now - clocks)
-            self.algebra.merge(np.arange(len(slots)), records, merged, self.width)
+            other.algebra.merge(np.arange(len(slots)), records, merged, self.width)
 
             if keys is not None and len(new):
                 self._keyed().append(keys[new])
@@ -228,4 +228,6 @@ class Stream:
     def copy(self) -> "Stream":
         keys, lines, clocks = self.contents()
         records = np.ascontiguousarray(lines[:, : self.size])
-        return Stream(self.algebra, self.width, self.schema, self.settings, keys, records, clocks)
+        copy = Stream(self.algebra, self.width, self.schema, self.settings, keys, records, clocks)
+        copy.prepared = self.prepared
+        return copy

@@ -62,12 +62,16 @@ class StreamingModel(Saveable):
         keys = np.empty(0, int) if schema.grouped else None
         return Stream(self._algebra, width, schema, self._settings(), keys, np.zeros((int(count), size)), clocks)
 
-    def _add(self, addition: Stream) -> None:
-        """Make `addition` the model's stream or, if it has one, add to that. Of two threads, only one can be first."""
+    def _begin(self, stream: Stream) -> Stream:
+        """The model's stream, which is this one if it had none. Of two threads, only one can be first."""
         with _STARTING:
-            if (stream := self._stream) is None:
-                self._stream = addition
-                return
+            self._stream = self._stream or stream
+            return self._stream
+
+    def _add(self, addition: Stream) -> None:
+        """Make `addition` the model's stream or, if it has one, add to that."""
+        if (stream := self._begin(addition)) is addition:
+            return
         ours, theirs = stream.schema, addition.schema
         if ours.grouped != theirs.grouped:
             raise ValueError("Cannot merge a model that has keys with one that has none.")

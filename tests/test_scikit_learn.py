@@ -29,6 +29,9 @@ def expected_failures(estimator):
         fp.LassoCV(),
         fp.LogisticRegression(),
         fp.LogisticRegression(np.inf),
+        fp.LogisticRegression(solver="sgd", tol=1e-10, max_iter=1000),
+        fp.GLM("poisson", prior=fp.priors.Gaussian()),
+        fp.GLM("poisson", prior=fp.priors.Gaussian(), solver="sgd", tol=1e-10, max_iter=1000),
         fp.BayesianLinearRegression(),
         fp.BayesianLinearRegression(fp.priors.Gaussian()),
         fp.BayesianLinearRegression(

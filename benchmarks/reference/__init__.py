@@ -4,6 +4,7 @@ from .grouping import group_rows, per_group
 from .lasso import elastic_net, lasso_fold_errors, ridge_left_out_errors
 from .linear import merge_moments, moments, ridge, ridge_inference
 from .logistic import firth, is_separated, logistic, logistic_errors
+from .online import laplace_filter, saga
 from .pooling import count_log_likelihoods, laplace_marginals, marginal_log_likelihoods, pool_by_em, pooled_posteriors
 from .streams import keyed_rates, posterior, predict_then_learn, rolling
 
@@ -14,6 +15,7 @@ __all__ = [
     "group_rows",
     "is_separated",
     "keyed_rates",
+    "laplace_filter",
     "laplace_marginals",
     "lasso_fold_errors",
     "logistic",
@@ -30,4 +32,5 @@ __all__ = [
     "ridge_inference",
     "ridge_left_out_errors",
     "rolling",
+    "saga",
 ]

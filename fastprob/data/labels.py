@@ -7,8 +7,8 @@ import numpy as np
 
 from .batch import Batch
 from .containers import Array, as_frame, columns_of
-from .grouping import Grouping
-from .keys import KeyColumn, plain_values, show
+from .grouping import Grouping, selected_keys
+from .keys import KeyColumn, find, plain_values, show
 from .numeric import Numeric, check_values, numeric
 
 
@@ -85,6 +85,26 @@ def read_classes(batch: Batch) -> tuple[Array, Numeric]:
     numbers = np.zeros(len(labels) + 1, np.float32)
     numbers[used], numbers[-1] = np.arange(len(used)), np.nan
     return labels[used], numeric(codes if len(used) == len(labels) and codes.min() >= 0 else numbers[codes], "y")
+
+
+def read_known_classes(batch: Batch, given: Any, known: Array | None) -> tuple[Array, Numeric]:
+    """As `read_classes` for part of a stream, whose classes are `given` now, `known` from before, or plain to see."""
+    labels, codes = coded_labels(batch) if batch.rows else (np.empty(0, int), np.empty(0, int))
+    classes = None if given is None else selected_keys(given, "classes")[0]
+    if classes is not None and known is not None and classes.tolist() != known.tolist():
+        raise ValueError(f"classes is {classes.tolist()}, but the model has learned with {known.tolist()}.")
+    classes, counted = classes if known is None else known, batch.present() & (codes >= 0)
+    if classes is None:
+        classes = labels[np.unique(codes[counted])]
+        if len(classes) < 2 and labels.dtype.kind in "biuf" and np.isin(classes, (0, 1)).all():
+            classes = np.array([0, 1], labels.dtype)
+    if len(classes) < 2:
+        raise ValueError(f"Two classes are needed, but there is only {classes.tolist()}; name both in classes=.")
+    numbers = np.append(find(classes, labels, "y") if len(labels) else labels, np.nan).astype(np.float32)[codes]
+    if (strange := counted & (numbers < 0)).any():
+        row = strange.argmax()
+        raise ValueError(f"y is {show(labels[codes[row]])} in row {row}, but the classes are {classes.tolist()}.")
+    return classes, numeric(np.maximum(numbers, 0), "y")
 
 
 def require_both_classes(batch: Batch, classes: Array, y: Numeric) -> None:

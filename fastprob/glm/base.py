@@ -1,5 +1,7 @@
 """What the estimators that are fitted by Newton's method share."""
 
+import math
+import os
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
@@ -8,12 +10,14 @@ import numpy as np
 from fastprob_kernels.families import MULTINOMIAL
 from fastprob_kernels.newton_state import MEASURES
 from fastprob_kernels.posterior import draw_coefficients, leverages
+from fastprob_kernels.statistic import body
 from fastprob_kernels.status import ITERATIONS
 
 from ..data.batch import Batch, Schema
 from ..data.containers import Array
+from ..data.grouping import is_lone, selected_keys
 from ..data.numeric import Numeric
-from ..estimator import Unseen, check_number, for_each_row, predict_rows
+from ..estimator import Unseen, check_number, for_each_row, predict_rows, unseen_key
 from ..fit import Robust
 from ..passes import Rows
 from ..pooling.fit import Poolable, check_pooling
@@ -25,7 +29,24 @@ from .multinomial import MultinomialFit
 from .newton import Answers, Task, fit_groups, pose, sizes
 from .penalty import Penalty
 from .pooling import Pool, PooledNewtonFit, pool_groups
+from .sgd import Diagonal, SgdFit, fit_by_sgd
 from .totals import measure
+
+_MOST_TERMS = 20_000  # their curvature takes 3 GB
+_MEMORY = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf
+
+
+def require_room(features: int, models: int = 1, classes: int = 1) -> None:
+    """Refuse curvatures that cannot fit in memory, before any time goes on them."""
+    terms = (features + 1) * classes
+    need = 8 * terms**2 * (models + 4)  # two triangles for each model, and squares to work in
+    if terms > _MOST_TERMS or need > _MEMORY:
+        subject = f"{models:,} models" if models > 1 else "a model"
+        raise ValueError(
+            f"Newton's method would need about {need / 1e9:,.0f} GB for {subject} of {terms:,} terms; the limits are "
+            f"{_MOST_TERMS:,} terms and the machine's memory. "
+            'To fit one model without its curvature, use solver="sgd".'
+        )
 
 
 class Fitted(NamedTuple):
@@ -45,8 +66,51 @@ def _new_fit(
 class NewtonModel(Poolable):
     max_iter: int
     cov_type: str
+    solver: str
+    tol: float
+    rng: Any
 
     _state: Fitted
+
+    def _priors(self) -> tuple[Any, Any]:
+        """As `GLM`'s `prior` and `intercept_prior`."""
+        raise NotImplementedError
+
+    @property
+    def _max_iter(self) -> int:
+        return int(
+            check_number("max_iter", self.max_iter, lambda n: 1 <= n < 2**53 and n % 1 == 0, "a positive integer")
+        )
+
+    def _uses_newton(self, batch: Batch, classes: int = 1) -> bool:
+        if self.solver not in ("newton", "sgd"):
+            raise ValueError(f'solver must be "newton" or "sgd", not {self.solver!r}.')
+        if self.solver == "newton":
+            require_room(batch.schema.features, 1 if batch.keys is None else len(batch.keys), classes)
+        return self.solver == "newton"
+
+    def _ascend(
+        self,
+        batch: Batch,
+        responses: list[Numeric],
+        cluster: Any,
+        likelihood: Likelihood,
+        classes: int = 1,
+        precise: bool = False,
+    ) -> NewtonFit:
+        """As `_solve`, by stochastic gradients."""
+        if wants_robust(self.cov_type, cluster):
+            raise ValueError(f'solver="sgd" gives no standard errors, so cov_type={self.cov_type!r} is not available.')
+        if check_pooling(self.pooling, False) == "partial":
+            raise ValueError('solver="sgd" fits one model, so there is nothing to pool.')
+        tolerance = check_number("tol", self.tol, lambda tol: 0 < tol < 1, "between 0 and 1")
+        centred, rng = bool(self.fit_intercept), np.random.default_rng(self.rng)
+        priors = Diagonal.split(*self._priors(), batch.schema.features, centred)
+        fit = fit_by_sgd(batch, responses, likelihood, priors, classes, centred, self._max_iter, tolerance, rng)
+        if precise:
+            problem = pose(likelihood, fit.penalty, offset=len(responses) > 1)
+            fit.totals = measure(fit, batch, Rows(batch, *responses), responses, problem)
+        return fit
 
     def _solve(
         self,
@@ -59,12 +123,17 @@ class NewtonModel(Poolable):
         precise: bool = False,
     ) -> NewtonFit:
         """`responses` are y and any offset. A `precise` fit has `totals`."""
-        limit = check_number("max_iter", self.max_iter, lambda n: 1 <= n < 2**53 and n % 1 == 0, "a positive integer")
         if (robust := wants_robust(self.cov_type, cluster)) and (penalty.l1 or classes > 1):
             raise ValueError(f"cov_type={self.cov_type!r} is not available with an L1 term, or for over two classes.")
         rows, centred, offset = Rows(batch, *responses), bool(self.fit_intercept), len(responses) > 1
         problem = pose(
-            likelihood, penalty, classes=classes, centred=centred, offset=offset, precise=precise, max_iter=int(limit)
+            likelihood,
+            penalty,
+            classes=classes,
+            centred=centred,
+            offset=offset,
+            precise=precise,
+            max_iter=self._max_iter,
         )
         shapes = np.full(len(rows.starts), likelihood.shape) if likelihood.theta else None
         if check_pooling(self.pooling, robust) == "partial":
@@ -79,21 +148,45 @@ class NewtonModel(Poolable):
             fit.robust = sandwich(self.cov_type, fit, fit.features, batch, [rows], cluster, problem, fit.scales)
         return fit
 
-    def _laplace(self, batch: Batch, unseen: Unseen | None) -> tuple[NewtonFit, Array, Array, Array]:
+    def _laplace(self, batch: Batch, unseen: Unseen | None, time: Any = None) -> tuple[NewtonFit, Array, Array, Array]:
         """The fit, and each row's model, eta and eta's posterior standard deviation. There is one class."""
-        fit, models = self._models(batch, self._fit_for(batch.keys, None), unseen)
+        fit, models = self._models(batch, self._fit_for(batch.keys, time), unseen)
         assert isinstance(fit, NewtonFit)
         etas, variances = predict_rows(batch, fit, models)[:, 0], np.empty(batch.rows)
         for_each_row(batch, leverages, models, fit.posteriors, fit.features + 1, variances)
         picks = np.maximum(models, 0) if len(models) else np.zeros(batch.rows, int)
         return fit, picks, etas, np.sqrt(variances) * fit.noise[picks, 0]
 
-    def sample_coef(self, size: int | None = None, rng: Any = None, *, return_intercept: bool = False) -> Any:
+    def _to_sample(self, keys: Any, time: Any) -> tuple[NewtonFit, Array | None]:
+        """A fit, and which of its models these keys ask for, if not all."""
+        if keys is None:
+            fit, found = self._fit_for(None, time)
+        elif not self._schema.grouped:
+            raise ValueError("keys was given, but this model was fitted without keys.")
+        else:
+            distinct, picks = selected_keys([keys] if is_lone(keys) else keys)
+            fit, found = self._fit_for(distinct, time)
+            assert found is not None
+            if (found < 0).any() and self.unseen == "raise":
+                raise unseen_key(distinct[found < 0])
+            found = found[picks]
+        assert isinstance(fit, NewtonFit)
+        return fit, found
+
+    def sample_coef(
+        self,
+        size: int | None = None,
+        rng: Any = None,
+        *,
+        keys: Any = None,
+        time: Any = None,
+        return_intercept: bool = False,
+    ) -> Any:
         """Draws of `coef_` from the Laplace posterior, on a new first axis unless `size` is None.
 
         With `return_intercept`, draws of `intercept_` come too. A term that is not identified is NaN.
         """
-        fit, generator = self._fit, np.random.default_rng(rng)
+        (fit, found), generator = self._to_sample(keys, time), np.random.default_rng(rng)
         fit.require_smooth("Laplace posterior")
         shape = 1 if size is None else size, len(fit.records)
         if isinstance(fit, MultinomialFit):
@@ -106,7 +199,13 @@ class NewtonModel(Poolable):
                 draws *= np.sqrt(freedom / np.maximum(generator.chisquare(freedom, shape), 1e-300))[..., None]
             draw_coefficients(fit.posteriors, draws, 1)
             draws = (draws * fit.identified)[:, :, None]
-        draws = draws.reshape(shape[0], *np.shape(self.intercept_), fit.features + 1)[0 if size is None else ...]
+        if found is not None:
+            draws = np.where(found[:, None, None] < 0, np.nan, draws[:, found])
+        if keys is None:
+            models = np.shape(self.intercept_) if self.__sklearn_is_fitted__() else ()
+        else:
+            models = draws.shape[1 + is_lone(keys) : 2 + (draws.shape[2] > 1)]
+        draws = draws.reshape(shape[0], *models, fit.features + 1)[0 if size is None else ...]
         return (draws[..., :-1], draws[..., -1]) if return_intercept else draws[..., :-1]
 
     def log_evidence(self) -> Any:
@@ -119,7 +218,7 @@ class NewtonModel(Poolable):
 
     @property
     def n_iter_(self) -> Array:
-        """Each model's Newton steps over all its rows."""
+        """Each model's Newton steps, or epochs, over all its rows."""
         return self._fit.outcomes[:, ITERATIONS]
 
     @property
@@ -143,6 +242,7 @@ class NewtonModel(Poolable):
         parts = {name: getattr(fit, name) for name in ("likelihood", "penalty", "answers", "totals", "robust")}
         saved = {name: part and part._asdict() for name, part in parts.items()}
         saved["pool"] = fit.pool._asdict() if isinstance(fit, PooledNewtonFit) else None
+        saved["solver"] = "sgd" if isinstance(fit, SgdFit) else "newton"
         return {"schema": asdict(schema), "keys": fit.keys, "centred": fit.centred, **saved, "notes": notes}
 
     def _restore(self, state: dict[str, Any]) -> None:
@@ -151,11 +251,12 @@ class NewtonModel(Poolable):
         count, classes = len(state["keys"]) if schema.grouped else 1, len(schema.outputs) or 1
         if (classes > 1) != (likelihood.kind == MULTINOMIAL):
             raise ValueError("a number of classes that does not suit the family")
-        for array, shape in zip(answers[:3:2], sizes(schema.features, classes), strict=True):
-            require(array, float, (count, *shape))
+        by_sgd, (solution, curvature) = state.get("solver") == "sgd", sizes(schema.features, classes)
+        require(answers.solutions, float, (count, *solution))
+        require(answers.curvatures, float, (count, body(schema.features)) if by_sgd else (count, *curvature))
         require(answers.outcomes, int, (count, 3))
         require(answers.measures, float, (count, MEASURES))
-        fit = _new_fit(state["keys"], answers, likelihood, penalty, bool(state["centred"]))
+        fit = (SgdFit if by_sgd else _new_fit)(state["keys"], answers, likelihood, penalty, bool(state["centred"]))
         if pool := state.get("pool"):
             fit = PooledNewtonFit(fit.keys, answers, likelihood, fit.centred, Pool.restore(pool, answers))
         fit.totals, fit.robust = (

@@ -15,21 +15,29 @@ from fastprob_kernels.status import OK, STATUS
 from ..data.batch import Batch, Missing
 from ..data.containers import Array
 from ..data.keys import find
-from ..data.labels import coded_labels, read_classes, require_both_classes
+from ..data.labels import coded_labels, read_classes, read_known_classes, require_both_classes
+from ..data.numeric import Numeric
 from ..estimator import Unseen, check_number, predict_rows, read_only
 from ..parallel import share
 from ..pooling.fit import Pooling
+from ..priors import Gaussian, Laplace
 from ..status import warn_of
 from .averaging import average_mean, average_softmax
-from .base import Fitted, NewtonModel
-from .likelihood import LOGISTIC, SOFTMAX
+from .base import Fitted
+from .likelihood import LOGISTIC, SOFTMAX, Likelihood
 from .multinomial import MultinomialFit
+from .online import OnlineModel, if_streaming
 from .penalty import Penalty
 
-_MOST_TERMS = 20_000  # their curvature takes 3 GB
+_MOST_CLASSES = 1000
+_TWO_CLASSES = "a stream takes two classes only; for more, use fit, or one model for each class"
 
 
-class LogisticRegression(ClassifierMixin, NewtonModel):  # type: ignore[misc]
+class _ManyClassesError(ValueError, NotImplementedError):
+    """scikit-learn expects the second."""
+
+
+class LogisticRegression(ClassifierMixin, OnlineModel):  # type: ignore[misc]
     """Logistic regression, which is multinomial for more than two classes: one model, or one for each key.
 
     Where the classes are separated there is no finite optimum: `status_` says so, and the fit is Firth's.
@@ -40,10 +48,10 @@ class LogisticRegression(ClassifierMixin, NewtonModel):  # type: ignore[misc]
         The inverse strength of the penalty on the slopes, as in scikit-learn. `inf` is maximum likelihood.
     l1_ratio : float
         The share of the penalty that is L1, which gives exact zeros and no standard errors. The rest is L2.
-    max_iter : int
-        The most Newton steps for a model. Firth's fit, where it is needed, gets as many again.
     pooling : "none" or "partial"
         For two classes, "partial" learns a prior from the groups, `prior_`, which replaces the penalty.
+    intercept_prior, max_iter, solver, tol, rng, decay, half_life
+        As for `GLM`. An `intercept_prior`, a stream and forgetting are for two classes.
     cov_type, fit_intercept, missing, unseen
         As for `LinearRegression`. With a penalty and no intercept, an unseen key gets the prior: even odds.
     """
@@ -54,20 +62,32 @@ class LogisticRegression(ClassifierMixin, NewtonModel):  # type: ignore[misc]
         l1_ratio: float = 0.0,
         *,
         cov_type: str = "classical",
+        intercept_prior: Gaussian | None = None,
         fit_intercept: bool = True,
         max_iter: int = 100,
         missing: Missing = "raise",
         unseen: Unseen = "raise",
         pooling: Pooling = "none",
+        solver: str = "newton",
+        tol: float = 1e-6,
+        rng: Any = 0,
+        decay: float | None = None,
+        half_life: Any = None,
     ) -> None:
         self.C = C
         self.l1_ratio = l1_ratio
         self.cov_type = cov_type
+        self.intercept_prior = intercept_prior
         self.fit_intercept = fit_intercept
         self.max_iter = max_iter
         self.missing = missing
         self.unseen = unseen
         self.pooling = pooling
+        self.solver = solver
+        self.tol = tol
+        self.rng = rng
+        self.decay = decay
+        self.half_life = half_life
 
     def _penalty(self) -> Penalty:
         strength = 1 / check_number("C", self.C, lambda C: C > 1e-300, "positive")
@@ -76,60 +96,132 @@ class LogisticRegression(ClassifierMixin, NewtonModel):  # type: ignore[misc]
             return Penalty()
         return Penalty(strength * (1 - ratio), strength * ratio, holds_slopes=strength > 0)
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, by: Any = None, *, cluster: Any = None) -> Self:
+    def _priors(self) -> tuple[Any, Any]:
+        penalty = self._penalty()
+        return [Gaussian(0.0, penalty.alpha), *([Laplace(1 / penalty.l1)] if penalty.l1 else ())], self.intercept_prior
+
+    def _terms(self, features: int) -> tuple[Likelihood, Penalty]:
+        if self.intercept_prior is None:
+            return LOGISTIC, self._penalty()
+        level = Penalty.of(None, self.intercept_prior, features, bool(self.fit_intercept))
+        return LOGISTIC, self._penalty()._replace(rows=level.rows, holds_intercept=level.holds_intercept)
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, by: Any = None, *, cluster: Any = None, time: Any = None
+    ) -> Self:
         """Fit one model, or one for each key in `by`. `y` holds any labels; a weight is a number of trials."""
-        penalty, given = self._penalty(), {"y": y, "sample_weight": sample_weight, "by": by}
+        given = {"y": y, "sample_weight": sample_weight, "by": by}
+        if self._forgets(time, cluster):
+            return self._fit_stream(X, given | {"time": time})
         batch = self._training_batch(X, given := given if cluster is None else {**given, "cluster": cluster}, None)
-        (classes, y), schema = read_classes(batch), batch.schema
-        if len(classes) == 2:
-            fit = self._solve(batch, [y], given.get("cluster"), LOGISTIC, penalty)
-        elif (terms := len(classes) * (schema.features + 1)) > _MOST_TERMS or len(classes) > 1000:
-            raise ValueError(
-                f"y has {len(classes):,} classes, making {terms:,} terms; the limits are 1,000 and {_MOST_TERMS:,}."
-            )
+        (classes, y), schema, likelihood, outputs = read_classes(batch), batch.schema, LOGISTIC, 1
+        if len(classes) > _MOST_CLASSES:
+            raise ValueError(f"y has {len(classes):,} classes; the limit is {_MOST_CLASSES:,}.")
+        if len(classes) > 2:
+            if self.intercept_prior is not None:
+                raise ValueError(f"intercept_prior is for two classes, but y has {len(classes)}.")
+            schema, likelihood, outputs = replace(schema, outputs=tuple(classes)), SOFTMAX, len(classes)
+        if self._uses_newton(batch, outputs):
+            fit = self._solve(batch, [y], given.get("cluster"), likelihood, self._terms(schema.features)[1], outputs)
         else:
-            fit = self._solve(batch, [y], given.get("cluster"), SOFTMAX, penalty, len(classes))
-            schema = replace(schema, outputs=tuple(classes))
+            require_both_classes(batch, classes, y)
+            fit = self._ascend(batch, [y], given.get("cluster"), likelihood, outputs)
         if schema.grouped or fit.outcomes[0, STATUS] != OK or not fit.centred:
             if not schema.grouped:
                 require_both_classes(batch, classes, y)
             warn_of(fit.outcomes[:, STATUS], schema.grouped and self.pooling == "none")
-        self._state = Fitted(schema, fit, {"classes": classes})
+        self._state, self._stream = Fitted(schema, fit, {"classes": classes}), None
         return self
 
-    def decision_function(self, X: Any, by: Any = None, *, unseen: Unseen | None = None) -> Array:
+    def _obstacle(self) -> str | None:
+        return _TWO_CLASSES if self.__sklearn_is_fitted__() and self._schema.outputs else super()._obstacle()
+
+    def _read_responses(
+        self, batch: Batch, given: dict[str, Any], notes: dict[str, Any] | None
+    ) -> tuple[list[Numeric], dict[str, Any]]:
+        classes, y = read_known_classes(batch, given.get("classes"), notes["classes"] if notes else None)
+        if len(classes) > 2:
+            raise _ManyClassesError(f"There are {len(classes):,} classes, but {_TWO_CLASSES}.")
+        return [y], {"classes": classes}
+
+    @if_streaming
+    def partial_fit(
+        self, X: Any, y: Any = None, classes: Any = None, sample_weight: Any = None, by: Any = None, *, time: Any = None
+    ) -> Self:
+        """Update the Laplace posterior with these rows, and keys if there are new ones. This approximates `fit`.
+
+        The first call needs `classes`, unless it holds both, or they are 0 and 1.
+        """
+        return self._learn(X, {"y": y, "sample_weight": sample_weight, "by": by, "time": time}, classes=classes)
+
+    def learn_one(
+        self, x: Any, y: Any, key: Any = None, *, sample_weight: float = 1.0, classes: Any = None, time: Any = None
+    ) -> Self:
+        """Learn one row, at a cost of the square of the features. `x` is a sequence, or maps names to values."""
+        try:
+            labels = self._stream.prepared.labels  # type: ignore[union-attr]
+            code = labels[y] if classes is None or set(classes) == labels.keys() else None
+        except (AttributeError, KeyError, TypeError):  # no stream, or not a plain label
+            code = None
+        if code is not None and self._learn_one(x, code, key, time, sample_weight, 0.0):
+            return self
+        return self._learn_row(x, y, key, sample_weight, {"time": time}, classes=classes)
+
+    def predict_proba_one(self, x: Any, key: Any = None, *, time: Any = None) -> dict[Any, float]:
+        """One row's probability of each label, at the mode.
+
+        A model that can learn from a stream answers before any data, for the labels False and True.
+        """
+        if self._stream is None:
+            model, X, by = self._for_row(x, key)
+            labels = model._notes["classes"].tolist() if model is self else (False, True)
+            return dict(zip(labels, model.predict_proba(X, by, time=time)[0].tolist(), strict=True))
+        eta = self._eta_of(x, key, time)
+        (first, second), odds = self._stream.prepared.labels, math.exp(-abs(eta))
+        high, low = 1 / (1 + odds), odds / (1 + odds)
+        return {first: low, second: high} if eta > 0 else {first: high, second: low}
+
+    def predict_one(self, x: Any, key: Any = None, *, time: Any = None) -> Any:
+        """The likeliest label of `predict_proba_one`, or NaN for a row that is dropped."""
+        chances = self.predict_proba_one(x, key, time=time)
+        likeliest = max(chances, key=chances.__getitem__)
+        return math.nan if math.isnan(chances[likeliest]) else likeliest
+
+    def decision_function(self, X: Any, by: Any = None, *, time: Any = None, unseen: Unseen | None = None) -> Array:
         """The log odds of `classes_[1]` or, for more than two, a score for each. `unseen` overrides the setting."""
-        scores = self._predictor(X, by, unseen)
+        scores = self._predictor(X, by, unseen, time)
         return scores if self._schema.outputs else scores[:, 0]
 
-    def predict_proba(self, X: Any, by: Any = None, *, integrate: bool = False, unseen: Unseen | None = None) -> Array:
+    def predict_proba(
+        self, X: Any, by: Any = None, *, integrate: bool = False, time: Any = None, unseen: Unseen | None = None
+    ) -> Array:
         """A column of probabilities for each of `classes_`: at the mode or, if asked, averaged over the posterior."""
         if integrate:
-            return self._averaged(Batch(self, X, {"by": by}, self._schema, False), unseen)
-        scores = self.decision_function(X, by, unseen=unseen)
+            return self._averaged(Batch(self, X, {"by": by}, self._schema, False), unseen, time)
+        scores = self.decision_function(X, by, time=time, unseen=unseen)
         if scores.ndim == 2:
             return np.asarray(softmax(scores, axis=1))
         probabilities = np.empty((len(scores), 2))
         share(class_probabilities, (scores, probabilities), (), 3.0)
         return probabilities
 
-    def _averaged(self, batch: Batch, unseen: Unseen | None) -> Array:
+    def _averaged(self, batch: Batch, unseen: Unseen | None, time: Any) -> Array:
         if not self._schema.outputs:
-            _, _, etas, spreads = self._laplace(batch, unseen)
+            _, _, etas, spreads = self._laplace(batch, unseen, time)
             return np.column_stack([average_mean(LOGIT, sign * etas, spreads) for sign in (-1, 1)])
-        fit, models = self._models(batch, self._fit_for(batch.keys, None), unseen)
+        fit, models = self._models(batch, self._fit_for(batch.keys, time), unseen)
+        self._fit.require_smooth("Laplace posterior")
         assert isinstance(fit, MultinomialFit)
-        fit.require_smooth("Laplace posterior")
         return average_softmax(batch, fit, models, predict_rows(batch, fit, models))
 
-    def predict_log_proba(self, X: Any, by: Any = None, *, unseen: Unseen | None = None) -> Array:
+    def predict_log_proba(self, X: Any, by: Any = None, *, time: Any = None, unseen: Unseen | None = None) -> Array:
         """The logarithm of `predict_proba`, accurate in the tails."""
-        scores = self._predictor(X, by, unseen)
+        scores = self._predictor(X, by, unseen, time)
         return np.asarray(log_softmax(scores, axis=1) if self._schema.outputs else log_expit(scores * (-1.0, 1.0)))
 
-    def predict(self, X: Any, by: Any = None, *, unseen: Unseen | None = None) -> Array:
+    def predict(self, X: Any, by: Any = None, *, time: Any = None, unseen: Unseen | None = None) -> Array:
         """The likeliest label. If some row has no prediction, the result has a dtype that can hold its NaN."""
-        scores = self._predictor(X, by, unseen)
+        scores = self._predictor(X, by, unseen, time)
         labels: Array = self.classes_[_likeliest(scores)]
         if (unknown := np.isnan(scores[:, 0])).any():
             labels = labels.astype(float if labels.dtype.kind in "biuf" else object)
@@ -148,7 +240,7 @@ class LogisticRegression(ClassifierMixin, NewtonModel):  # type: ignore[misc]
     @property
     def classes_(self) -> Array:
         """The labels, sorted. They are shared by all the groups."""
-        classes: Array = self._fitted.notes["classes"]
+        classes: Array = self._notes["classes"]
         return classes
 
     def _by_output(self, values: Array) -> Any:

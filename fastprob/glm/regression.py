@@ -1,5 +1,6 @@
 """GLM."""
 
+import math
 from typing import Any, Self
 
 import numpy as np
@@ -19,8 +20,9 @@ from ..pooling.fit import Pooling
 from ..priors import Gaussian
 from ..status import warn_of
 from .averaging import average_mean
-from .base import Fitted, NewtonModel
-from .likelihood import Likelihood
+from .base import Fitted
+from .likelihood import MEANS, Likelihood
+from .online import REAL, OnlineModel, if_streaming
 from .penalty import Penalty
 
 _OFFSETS = "offset", "exposure"
@@ -46,7 +48,7 @@ def read_offset(batch: Batch, given: dict[str, Any], link: int, y: Numeric | Non
         return numeric(np.log(values, out=values) + (0.0 if offset is None else offset.to_numpy()), "exposure")
 
 
-class GLM(RegressorMixin, NewtonModel):  # type: ignore[misc]
+class GLM(RegressorMixin, OnlineModel):  # type: ignore[misc]
     """A generalised linear model, with R's conventions: one model, or one for each key.
 
     Parameters
@@ -59,13 +61,19 @@ class GLM(RegressorMixin, NewtonModel):  # type: ignore[misc]
         For the slopes; the fit is the posterior's mode. Where a dispersion is estimated, the prior is per unit of it.
     cov_type : "classical", "HC0", "HC1", "HC2", "HC3" or "cluster"
     intercept_prior : priors.Gaussian, optional
-        The default is flat.
+        The default is flat or, in a stream, very nearly so.
     max_iter : int
-        The most Newton steps for a model. Firth's fit, where it is needed, gets as many again.
+        The most Newton steps, or epochs, for a model. Firth's fit, where it is needed, gets as many again.
     pooling : "none" or "partial"
         "partial" learns the prior from the groups, as `prior_`, for the Gaussian, binomial and Poisson families.
-    fit_intercept, missing, unseen
-        As for `LinearRegression`.
+    solver : "newton" or "sgd"
+        "sgd" fits one model with memory in proportion to the features, and gives no standard errors.
+    tol : float
+        For "sgd": it stops when its steps are this small, relative to the coefficients.
+    rng : a seed or numpy.random.Generator
+        For "sgd": the order in which it visits the rows.
+    fit_intercept, missing, unseen, decay, half_life
+        As for `LinearRegression`. To forget, as to stream, the model needs a Gaussian `prior` of full rank.
     """
 
     def __init__(
@@ -81,6 +89,11 @@ class GLM(RegressorMixin, NewtonModel):  # type: ignore[misc]
         missing: Missing = "raise",
         unseen: Unseen = "raise",
         pooling: Pooling = "none",
+        solver: str = "newton",
+        tol: float = 1e-6,
+        rng: Any = 0,
+        decay: float | None = None,
+        half_life: Any = None,
     ) -> None:
         self.family = family
         self.link = link
@@ -92,6 +105,11 @@ class GLM(RegressorMixin, NewtonModel):  # type: ignore[misc]
         self.missing = missing
         self.unseen = unseen
         self.pooling = pooling
+        self.solver = solver
+        self.tol = tol
+        self.rng = rng
+        self.decay = decay
+        self.half_life = half_life
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -100,6 +118,32 @@ class GLM(RegressorMixin, NewtonModel):  # type: ignore[misc]
         except ValueError:  # `fit` will say why
             return tags
         return tags
+
+    def _priors(self) -> tuple[Any, Any]:
+        return self.prior, self.intercept_prior
+
+    def _terms(self, features: int) -> tuple[Likelihood, Penalty]:
+        likelihood = Likelihood.of(self.family, self.link)
+        penalty = Penalty.of(self.prior, self.intercept_prior, features, bool(self.fit_intercept))
+        if penalty.jeffreys and (likelihood.dispersed or likelihood.estimates_shape):
+            raise ValueError("Jeffreys' prior needs a known dispersion: binomial, Poisson, or a given theta.")
+        return likelihood, penalty
+
+    def _read_responses(
+        self, batch: Batch, given: dict[str, Any], notes: dict[str, Any] | None
+    ) -> tuple[list[Numeric], dict[str, Any]]:
+        likelihood, needs = (
+            Likelihood.of(self.family, self.link),
+            [name for name in _OFFSETS if given[name] is not None],
+        )
+        if notes and needs != notes["needs"]:
+            before, now = (" and ".join(names) or "no offset or exposure" for names in (notes["needs"], needs))
+            raise ValueError(f"This model has learned from rows with {before}, but these have {now}.")
+        responses = [read_response(batch)]
+        if shift := read_offset(batch, given, likelihood.link, responses[0]):
+            responses.append(shift)
+        likelihood.check_range(batch, *responses)
+        return responses, {"needs": needs}
 
     def fit(
         self,
@@ -111,31 +155,88 @@ class GLM(RegressorMixin, NewtonModel):  # type: ignore[misc]
         offset: Any = None,
         exposure: Any = None,
         cluster: Any = None,
+        time: Any = None,
     ) -> Self:
         """Fit one model, or one for each key in `by`. `offset` is added to eta, and so is the log of `exposure`."""
         likelihood = Likelihood.of(self.family, self.link)
         given = dict(y=y, sample_weight=sample_weight, by=by, offset=offset, exposure=exposure, cluster=cluster)  # noqa: C408
+        if self._forgets(time, cluster):
+            return self._fit_stream(X, given | {"time": time})
         batch = self._training_batch(X, given, None)
-        penalty = Penalty.of(self.prior, self.intercept_prior, batch.schema.features, bool(self.fit_intercept))
-        if penalty.jeffreys and (likelihood.dispersed or likelihood.estimates_shape):
-            raise ValueError("Jeffreys' prior needs a known dispersion: binomial, Poisson, or a given theta.")
-        responses = [read_response(batch)]
-        if shift := read_offset(batch, given, likelihood.link, responses[0]):
-            responses.append(shift)
-        likelihood.check_range(batch, *responses)
-        fit = self._solve(batch, responses, given["cluster"], likelihood, penalty, precise=True)
+        responses, notes = self._read_responses(batch, given, None)
+        if self._uses_newton(batch):
+            fit = self._solve(batch, responses, given["cluster"], *self._terms(batch.schema.features), precise=True)
+        else:
+            fit = self._ascend(batch, responses, given["cluster"], likelihood, precise=True)
         warn_of(fit.outcomes[:, STATUS], batch.schema.grouped and self.pooling == "none")
-        self._state = Fitted(batch.schema, fit, {"needs": [name for name in _OFFSETS if given[name] is not None]})
+        self._state, self._stream = Fitted(batch.schema, fit, notes), None
         return self
 
+    @if_streaming
+    def partial_fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        by: Any = None,
+        *,
+        offset: Any = None,
+        exposure: Any = None,
+        time: Any = None,
+    ) -> Self:
+        """Update the Laplace posterior with these rows, and keys if there are new ones. This approximates `fit`."""
+        given = dict(y=y, sample_weight=sample_weight, by=by, offset=offset, exposure=exposure, time=time)  # noqa: C408
+        return self._learn(X, given)
+
+    def _event_offset(self, offset: Any, exposure: Any) -> float | None:
+        """None leaves anything doubtful to the batch path."""
+        if self._stream is None:
+            return None
+        needs = self._stream.settings["notes"]["needs"]
+        if offset is exposure is None:
+            return None if needs else 0.0
+        given = {name: value for name, value in zip(_OFFSETS, (offset, exposure), strict=True) if value is not None}
+        if list(given) != needs or not all(isinstance(value, REAL) for value in given.values()):
+            return None
+        shift = float(offset or 0) + (0.0 if exposure is None else math.log(exposure) if exposure > 0 else math.nan)
+        return shift if math.isfinite(shift) else None
+
+    def learn_one(
+        self,
+        x: Any,
+        y: Any,
+        key: Any = None,
+        *,
+        sample_weight: float = 1.0,
+        offset: float | None = None,
+        exposure: float | None = None,
+        time: Any = None,
+    ) -> Self:
+        """Learn one row, at a cost of the square of the features. `x` is a sequence, or maps names to values."""
+        if isinstance(y, REAL) and self._learn_one(
+            x, y, key, time, sample_weight, self._event_offset(offset, exposure)
+        ):
+            return self
+        return self._learn_row(x, y, key, sample_weight, {"offset": offset, "exposure": exposure, "time": time})
+
+    def predict_one(
+        self, x: Any, key: Any = None, *, offset: float | None = None, exposure: float | None = None, time: Any = None
+    ) -> float:
+        """The mean of one row's y, at the mode. A model that can learn from a stream answers before any data."""
+        if (shift := self._event_offset(offset, exposure)) is not None:
+            eta, likelihood = self._eta_of(x, key, time) + shift, self._likelihood
+            return float(MEANS[likelihood.link](eta) if abs(eta) < 700 else likelihood.mean(eta))  # type: ignore[arg-type]
+        model, X, by = self._for_row(x, key)
+        return float(model.predict(X, by, offset=offset, exposure=exposure, time=time)[0])
+
     def _offsets(self, batch: Batch, given: dict[str, Any]) -> Array | float:
-        for name in self._fitted.notes["needs"]:
+        for name in self._notes.get("needs", ()):
             if given[name] is None:
                 neutral = int(name == "exposure")
                 raise ValueError(
                     f"This model was fitted with an {name}, so it needs one: pass {name}=, if only {neutral}."
                 )
-        if (offset := read_offset(batch, given, self._fit.likelihood.link)) is None:
+        if (offset := read_offset(batch, given, self._likelihood.link)) is None:
             return 0.0
         if offset.argument == "offset":
             check_values(offset, batch.drop)
@@ -147,11 +248,18 @@ class GLM(RegressorMixin, NewtonModel):  # type: ignore[misc]
         return batch, self._offsets(batch, given)
 
     def predict_link(
-        self, X: Any, by: Any = None, *, offset: Any = None, exposure: Any = None, unseen: Unseen | None = None
+        self,
+        X: Any,
+        by: Any = None,
+        *,
+        offset: Any = None,
+        exposure: Any = None,
+        time: Any = None,
+        unseen: Unseen | None = None,
     ) -> Array:
         """The linear predictor, eta. `unseen` overrides the model's setting."""
         batch, offsets = self._read(X, by, offset, exposure)
-        return predict_rows(batch, *self._models(batch, self._fit_for(batch.keys, None), unseen))[:, 0] + offsets
+        return predict_rows(batch, *self._models(batch, self._fit_for(batch.keys, time), unseen))[:, 0] + offsets
 
     def predict(
         self,
@@ -161,14 +269,15 @@ class GLM(RegressorMixin, NewtonModel):  # type: ignore[misc]
         offset: Any = None,
         exposure: Any = None,
         integrate: bool = False,
+        time: Any = None,
         unseen: Unseen | None = None,
     ) -> Array:
         """The mean of y: at the mode or, with `integrate`, averaged over the Laplace posterior."""
         if not integrate:
-            etas = self.predict_link(X, by, offset=offset, exposure=exposure, unseen=unseen)
-            return self._fit.likelihood.mean(etas)
+            etas = self.predict_link(X, by, offset=offset, exposure=exposure, time=time, unseen=unseen)
+            return self._likelihood.mean(etas)
         batch, offsets = self._read(X, by, offset, exposure)
-        fit, _, etas, spreads = self._laplace(batch, unseen)
+        fit, _, etas, spreads = self._laplace(batch, unseen, time)
         return fit.likelihood.allowed(average_mean(fit.likelihood.link, etas + offsets, spreads))
 
     def predict_interval(
@@ -179,12 +288,13 @@ class GLM(RegressorMixin, NewtonModel):  # type: ignore[misc]
         level: float = 0.95,
         offset: Any = None,
         exposure: Any = None,
+        time: Any = None,
         unseen: Unseen | None = None,
     ) -> tuple[Array, Array]:
         """The ends of an interval for each row's mean. For a new y, use `predictive(X).interval(level)`."""
         check_number("level", level, lambda level: 0 < level < 1, "between 0 and 1")
         batch, offsets = self._read(X, by, offset, exposure)
-        fit, picks, etas, spreads = self._laplace(batch, unseen)
+        fit, picks, etas, spreads = self._laplace(batch, unseen, time)
         freedom, tail = fit.test_freedom, 0.5 + level / 2
         reach = spreads * (special.ndtri(tail) if freedom is None else special.stdtrit(freedom, tail)[picks])
         return fit.likelihood.mean_interval(etas + offsets, reach)
@@ -197,6 +307,7 @@ class GLM(RegressorMixin, NewtonModel):  # type: ignore[misc]
         sample_weight: Any = 1.0,
         offset: Any = None,
         exposure: Any = None,
+        time: Any = None,
         unseen: Unseen | None = None,
     ) -> Any:
         """Each row's distribution of a new y, over the Laplace posterior, with the methods of a frozen scipy.stats one.
@@ -209,7 +320,7 @@ class GLM(RegressorMixin, NewtonModel):  # type: ignore[misc]
         weights = batch.per_row(sample_weight, "sample_weight").to_numpy()
         if (bad := ~(np.isfinite(weights) & (weights > 0))).any():
             raise ValueError(f"sample_weight must be positive and finite, but is not in row {bad.argmax()}.")
-        fit, picks, etas, spreads = self._laplace(batch, unseen)
+        fit, picks, etas, spreads = self._laplace(batch, unseen, time)
         return predictive(fit, picks, etas + offsets, spreads, weights)
 
     def score(
@@ -225,7 +336,7 @@ class GLM(RegressorMixin, NewtonModel):  # type: ignore[misc]
         """R² over all the rows that have a prediction."""
         given = {"y": y, "sample_weight": sample_weight, "by": by, "offset": offset, "exposure": exposure}
         batch, etas, weights = self._scoring(X, given)
-        means = self._fit.likelihood.mean(etas[:, 0] + self._offsets(batch, given))
+        means = self._likelihood.mean(etas[:, 0] + self._offsets(batch, given))
         return r_squared(batch, read_response(batch), means[:, None], weights)
 
     @property

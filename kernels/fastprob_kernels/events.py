@@ -19,7 +19,7 @@ from .vecmath import two_sum
 
 
 @inline
-def _vectors_from(width: int, column: int) -> int:
+def vectors_from(width: int, column: int) -> int:
     """Where whole vectors take over. Counted from the row's end, they lie in the same places at every column."""
     return column + ((width - column) & (LANES - 1))
 
@@ -46,11 +46,11 @@ def _rotate_in(lines: Floats2, slot: int, start: int, width: int, shrink: float,
             old_share, new_share, step, rescale = 0.0, math.copysign(1.0, value) / math.sqrt(stretch), shrink, 0.0
             stretch = 1.0
         put(lines, slot, at + i, 0, old_share * pivot + new_share * value)
-        for j in range(i + 1, _vectors_from(width, i + 1)):
+        for j in range(i + 1, vectors_from(width, i + 1)):
             old, new = get(lines, slot, at + j, 0), get(row, 0, j, 0)
             put(row, 0, j, 0, rescale * new - step * old)
             put(lines, slot, at + j, 0, old_share * old + new_share * new)
-        for j in range(_vectors_from(width, i + 1), width, LANES):
+        for j in range(vectors_from(width, i + 1), width, LANES):
             olds, news = load(lines, slot, at + j), load(row, 0, j)
             store(row, 0, j, fma(olds, -step, news * rescale))
             store(lines, slot, at + j, fma(olds, old_share, news * new_share))
@@ -135,9 +135,9 @@ def predict_event(lines: Floats2, slot: int, x: Event, width: int, start: int) -
     at = start + body(width)
     for i in range(width - 1):  # eliminating x leaves the prediction, negated, in y's place
         ratio = get(row, 0, i, 0) * (1.0 / get(lines, slot, at + i, 0))
-        for j in range(i + 1, _vectors_from(width, i + 1)):
+        for j in range(i + 1, vectors_from(width, i + 1)):
             put(row, 0, j, 0, get(row, 0, j, 0) - ratio * get(lines, slot, at + j, 0))
-        for j in range(_vectors_from(width, i + 1), width, LANES):
+        for j in range(vectors_from(width, i + 1), width, LANES):
             store(row, 0, j, fma(load(lines, slot, at + j), -ratio, load(row, 0, j)))
         at += width - i - 1
     mean = lines[slot, start + MEAN + width - 1] - row[0, width - 1]

@@ -77,7 +77,7 @@ def set_frame(frame: Floats2, column: int, origin: float, scale: float) -> None:
 
 
 @inline
-def _chunk_of(source: Ints2, first: int, row: int) -> int:
+def chunk_of(source: Ints2, first: int, row: int) -> int:
     last = first + source[first, CHUNKS] - 1
     while first < last:
         middle = (first + last) >> 1
@@ -109,7 +109,7 @@ def _copy(reader: Reader, count: int, scales: int) -> None:
     source, rows, frame, panel = reader.source, reader.rows, reader.frame, reader.panel
     block, column, top = 1, 0, rows[count - 1]
     while block < len(source):
-        at = _chunk_of(source, block, rows[0])
+        at = chunk_of(source, block, rows[0])
         base, step, code, size = source[at, BASE], source[at, ROW_STEP], source[at, CODE], source[at, SIZE]
         columns, across, end = source[at, COLUMNS], source[at, COLUMN_STEP], source[at, END]
         # Vector reads overshoot, so they are used only where the overshoot stays inside the block.
@@ -129,7 +129,7 @@ def _copy(reader: Reader, count: int, scales: int) -> None:
                 scale, shift, r = frame[scales, j], frame[scales + 1, j], 0
                 while r < padded(count):
                     if rows[r] >= end:
-                        at = _chunk_of(source, block, rows[r])
+                        at = chunk_of(source, block, rows[r])
                         base, step, code, end = (
                             source[at, BASE],
                             source[at, ROW_STEP],
@@ -160,7 +160,7 @@ def _look_ahead(reader: Reader, start: int, count: int) -> None:
     phase = (np.intp(np.uint32(start) // np.uint32(count)) - 1) & last
     coming, first_run = start + (last - phase) * count, phase * width
     while block < len(source):
-        at = _chunk_of(source, block, start)
+        at = chunk_of(source, block, start)
         base, step, across = source[at, BASE], source[at, ROW_STEP], source[at, COLUMN_STEP]
         columns, size = source[at, COLUMNS], source[at, SIZE]
         if order.size and across == size:
@@ -252,7 +252,7 @@ def frame_on_row(reader: Reader, position: int) -> None:
     source, block, column = reader.source, 1, 0
     row = int(np.intp(reader.order[position])) if reader.order.size else position
     while block < len(source):
-        place = source[_chunk_of(source, block, row)]
+        place = source[chunk_of(source, block, row)]
         for j in range(place[COLUMNS]):
             value = fetch_one(place[BASE] + row * place[ROW_STEP] + j * place[COLUMN_STEP], place[CODE])
             set_frame(reader.frame, column + j, value, 1.0)

@@ -1,0 +1,240 @@
+"""The Laplace posteriors of a stream, whose layout the kernels' `beliefs` describes: from fits, to fits, and merged."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+
+from fastprob_kernels import online
+from fastprob_kernels.beliefs import DRIFT, KEPT, MODE, OWED, SQUARES, STIFFENS, UNCONVERGED, row_start
+from fastprob_kernels.families import BINOMIAL, NEGATIVE_BINOMIAL
+from fastprob_kernels.links import IDENTITY, LOG
+from fastprob_kernels.newton_state import MEASURES, PEARSON_SUM, SHAPE
+from fastprob_kernels.statistic import COUNT, MEAN, WEIGHT, body, record_size
+from fastprob_kernels.status import EMPTY, ITERATIONS, NOT_CONVERGED, OK, RANK, STATUS
+
+from ..data.containers import Array
+from ..parallel import share
+from ..passes import Rows, solve_cost
+from .fit import NewtonFit
+from .likelihood import LOGISTIC, Likelihood
+from .newton import Answers, Task, fit_groups, pose
+from .penalty import Penalty
+
+# With no `intercept_prior`, eta at the centre of a key's rows has this precision. Where any one y gives a finite eta,
+# it is as good as flat, since precisions there are per unit of a dispersion that may have any size.
+_LEVEL_PRECISION, _FLAT = 0.01, 1e-30
+_MOST_DRIFT, _MOST_DRIFT_IN_ERRORS = 0.25, 8.0
+
+
+class Belief:
+    """A model's likelihood and proper prior, laid out for its columns."""
+
+    def __init__(
+        self, likelihood: Likelihood, penalty: Penalty, features: int, centred: bool, notes: dict[str, Any]
+    ) -> None:
+        self.likelihood, self.penalty, self.features, self.centred = likelihood, penalty, features, centred
+        self.offset, self.terms = bool(notes.get("needs")), features + 1
+        self.labels = dict(zip(notes["classes"].tolist(), (0.0, 1.0), strict=True)) if "classes" in notes else {}
+        self.size, self._upper = row_start(self.terms, self.terms) + self.terms, np.triu_indices(self.terms)
+        self._pivots = row_start(self.terms, each := np.arange(self.terms)) + each  # type: ignore[arg-type]
+        self.floating = centred and not penalty.holds_intercept
+
+        rows, self.model = penalty.all_rows(features)[0], np.zeros((2, self.size))
+        if not penalty.holds_intercept:  # this also keeps an unused intercept at zero
+            level = _FLAT if likelihood.dispersed and not likelihood.has_zeros else _LEVEL_PRECISION
+            rows = np.vstack([math.sqrt(level if centred else 1.0) * np.eye(1, features + 2), rows])
+        root = np.asarray(np.linalg.qr(rows[np.argsort(rows[:, 0] == 0, kind="stable")], mode="r"))
+        self.model[0, MODE : MODE + self.terms] = np.linalg.solve(root[:, :-1], root[:, -1]) + 0.0
+        self.model[0, MODE + self.terms :] = (root[:, :-1] / np.diagonal(root)[:, None])[self._upper]
+        self.model[0, self._pivots] = np.diagonal(root) ** 2
+
+        diagonal = np.count_nonzero(root[:, :-1]) == self.terms
+
+        # Offsets hide the level of eta, which under the log link is not needed to tell how the curvature grows.
+        stiffens = not self.offset or (likelihood.link == LOG and likelihood.kind != NEGATIVE_BINOMIAL)
+        self.lowest = -math.inf if likelihood.signed else 0.0 if likelihood.has_zeros else math.ulp(0.0)
+        self.highest = 1.0 if likelihood.kind == BINOMIAL else math.inf
+        self.model[1, : STIFFENS + 1] = (
+            *(self.terms, likelihood.kind, likelihood.link, likelihood.power, likelihood.theta or 1.0),
+            *(
+                self.lowest,
+                self.highest,
+                centred,
+                self.floating,
+                diagonal,
+                centred and stiffens and likelihood.link != IDENTITY,
+            ),
+        )
+
+    def _each(self, kernel: Callable[..., int], *arrays: Array) -> None:
+        share(kernel, arrays, (self.model,), 8 * solve_cost(self.terms))
+
+    def settle(self, lines: Array) -> Array:
+        """Bring faded or empty lines up to date. Returns twice the prior's energy at each mode."""
+        self._each(online.settle, lines, energies := np.empty(len(lines)))
+        return energies
+
+    def lines_of(self, answers: Answers) -> Array:
+        """A separated model carries on from Firth's fit, whose half counts become part of its data."""
+        records, features, lines = answers.curvatures, self.features, np.zeros((len(answers.outcomes), self.size))
+        roots = records[:, body(features) :]
+        pivots = roots[:, self._pivots[1:] - MODE - 2 * self.terms]
+        with np.errstate(all="ignore"):
+            lines[:, MODE + 2 * self.terms :] = roots / pivots[:, self._upper[0][self.terms :] - 1]
+            lines[:, self._pivots[1:]] = pivots**2 * records[:, WEIGHT, None]
+        level = self.model[0, self._pivots[0]]
+        lines[:, self._pivots[0]] = np.maximum(records[:, WEIGHT], level) if self.centred else level
+        lines[:, self._pivots[0] + 1 : self._pivots[1]] = records[:, MEAN : MEAN + features]
+        lines[:, MODE : MODE + self.terms] = answers.solutions[:, 0, [-2, *range(features)]]
+        lines[:, COUNT], lines[:, KEPT] = records[:, COUNT], 1.0
+        lines[:, UNCONVERGED] = answers.outcomes[:, STATUS] == NOT_CONVERGED
+        lines[:, SQUARES] = answers.measures[:, PEARSON_SUM] if self.likelihood.dispersed else 0.0
+        lines[answers.outcomes[:, STATUS] == EMPTY] = 0.0
+        if not np.isfinite(lines).all():
+            raise ValueError("X, y or sample_weight has values so large that the posterior overflows; rescale them.")
+        return lines
+
+    def begin_from(self, answers: Answers) -> Array:
+        """The lines of fits that began at the prior."""
+        lines = self.lines_of(answers)
+        lines[:, SQUARES] += self.settle(lines)
+        return lines
+
+    def _rows_of(self, lines: Array) -> Array:
+        """The posteriors as `Penalty.rows`."""
+        rows = np.zeros((len(lines), self.terms, self.terms + 1))
+        rows[(slice(None), *self._upper)] = lines[:, MODE + self.terms :]
+        rows[:, np.arange(self.terms), np.arange(self.terms)] = 1.0
+        rows *= np.sqrt(lines[:, self._pivots, None])
+        rows[..., -1] = np.einsum("gij,gj->gi", rows[..., :-1], lines[:, MODE : MODE + self.terms])
+        return rows if self.centred else np.ascontiguousarray(rows[:, 1:])
+
+    def _solutions(self, lines: Array) -> Array:
+        intercepts, slopes = lines[:, MODE], lines[:, MODE + 1 : MODE + self.terms]
+        levels = intercepts + np.einsum("gj,gj->g", slopes, lines[:, self._pivots[0] + 1 : self._pivots[1]])
+        return np.column_stack([slopes, intercepts, levels])[:, None]
+
+    def _task(self, rows: Rows, penalty: Penalty, max_iter: int) -> Task:
+        settings = {"centred": self.centred, "offset": self.offset, "precise": self.likelihood != LOGISTIC}
+        shapes = np.full(len(rows.starts), self.likelihood.shape) if self.likelihood.theta else None
+        return Task(rows, pose(self.likelihood, penalty, max_iter=max_iter, **settings), penalty.rows, shapes)
+
+    def _continue(self, pasts: Array, rows: Rows, max_iter: int) -> Array:
+        """The lines that these rows make of the `pasts`, taken as priors."""
+        priors = self._rows_of(pasts)
+        task = self._task(rows, Penalty(rows=priors, holds_slopes=True, holds_intercept=self.centred), max_iter)
+        answers = fit_groups(task._replace(problem=task.problem._replace(warm=True), guesses=self._solutions(pasts)))
+        if len(stuck := np.flatnonzero(answers.outcomes[:, STATUS] == NOT_CONVERGED)):  # the rows are far from the past
+            for array, again in zip(answers[:4], fit_groups(task.select(stuck))[:4], strict=True):
+                array[stuck] = again
+        lines = self.lines_of(answers)
+        misses = np.einsum("gij,gj->gi", priors[..., :-1], (lines - pasts)[:, MODE : MODE + self.terms])
+        lines[:, SQUARES] += pasts[:, SQUARES] + (misses**2).sum(axis=1)
+        lines[:, [COUNT, UNCONVERGED]] += pasts[:, [COUNT, UNCONVERGED]]
+        return np.where(lines[:, KEPT, None] > 0, lines, pasts)
+
+    def _stiffened(self, pasts: list[Array], solve: Callable[..., Array]) -> Array:
+        """solve(groups, *their pasts), with each past stiffened by the move that results; see the kernels' `online`."""
+        lines, groups = np.empty_like(pasts[0]), np.arange(len(pasts[0]))
+        applied, tangents, moves, last_misses, steps = np.zeros((5, len(pasts), len(groups)))
+        owed = np.array([past[:, OWED] for past in pasts])
+        for attempt in range(online.ROUNDS):
+            tried, measures = [past[groups] for past in pasts], np.empty((len(pasts), len(groups), 3))
+            for past, logs in zip(tried, (owed + applied)[:, groups], strict=True):
+                self._each(online.stiffen, past, np.ascontiguousarray(logs))
+            lines[groups] = solved = solve(groups, *tried)
+            for past, own in zip(pasts, measures, strict=True):
+                self._each(online.measure_moves, past[groups], solved, own)
+            secants, tangents[:, groups], moves[:, groups] = measures.transpose(2, 0, 1)
+            misses = secants - applied[:, groups]
+            unsettled = (np.abs(misses) > online.SLACK).any(axis=0)
+            groups, misses = groups[unsettled], misses[:, unsettled]
+            if not len(groups) or attempt == online.ROUNDS - 1:
+                break
+            last = (last_misses[:, groups], steps[:, groups]) if attempt else (misses + 1.0, 1.0)
+            steps[:, groups], last_misses[:, groups] = online.next_try(misses, *last) + 1e-300, misses
+            applied[:, groups] += steps[:, groups]
+        for past, times in zip(pasts, np.exp(owed) * (np.exp(tangents) - np.exp(applied)), strict=True):
+            self._each(online.add_data, lines, past, times)
+        drifts, weights = np.array([past[:, [DRIFT, self._pivots[0]]] for past in pasts]).transpose(2, 0, 1)
+        shares = np.minimum(weights * np.exp(owed + tangents) / lines[:, self._pivots[0]], 1.0)
+        lines[:, OWED], lines[:, DRIFT] = 0.0, (shares * (drifts + moves)).sum(axis=0)
+        return lines
+
+    def statuses(self, lines: Array) -> Array:
+        """A line is not converged if its rows were learned far from its mode, both in eta and in standard errors."""
+        drifts = np.abs(lines[:, DRIFT]) * (self.likelihood.link != IDENTITY)
+        adrift = (drifts > _MOST_DRIFT) & (drifts * np.sqrt(lines[:, self._pivots[0]]) > _MOST_DRIFT_IN_ERRORS)
+        return np.where(adrift | (lines[:, UNCONVERGED] > 0.01), NOT_CONVERGED, OK)
+
+    def learn(self, lines: Array, rows: Rows, max_iter: int) -> None:
+        """Add each group's rows to its line, at the exact mode of the two together. A first batch is a plain fit."""
+        self.settle(lines)
+        new, known = np.flatnonzero(lines[:, KEPT] == 0), np.flatnonzero(lines[:, KEPT])
+        if len(new):
+            lines[new] = self.begin_from(fit_groups(self._task(rows.select(new), self.penalty, max_iter)))
+        if len(known):
+            lines[known] = self._stiffened(
+                [lines[known]], lambda groups, pasts: self._continue(pasts, rows.select(known[groups]), max_iter)
+            )
+
+    def merge(self, slots: Array, others: Array, lines: Array, width: int) -> int:
+        """As `Algebra.merge`, where `slots` are all the lines, in order."""
+
+        def unite(groups: Array, ours: Array, theirs: Array) -> Array:
+            self._each(online.unite, ours, theirs)
+            return ours
+
+        self.settle(lines)
+        self.settle(others)
+        both, alone = (lines[:, KEPT] > 0) & (others[:, KEPT] > 0), lines[:, KEPT] == 0
+        lines[both], lines[alone] = self._stiffened([lines[both], others[both]], unite), others[alone]
+        return 0
+
+    def fit(self, keys: Array | None, lines: Array, forgetful: bool) -> "StreamFit":
+        energies, count, features = self.settle(lines), len(lines), self.features
+        records, pivots = np.zeros((count, record_size(features))), lines[:, self._pivots]
+        records[:, COUNT], records[:, WEIGHT] = 1.0, pivots[:, 0]  # solves take a count of 0 to mean no answer
+        records[:, MEAN : MEAN + features] = lines[:, self._pivots[0] + 1 : self._pivots[1]]
+        records[:, body(features) :] = lines[:, MODE + 2 * self.terms :]
+        records[:, body(features) + self._pivots[1:] - self._pivots[1]] = 1.0
+        records[:, body(features) :] *= np.sqrt(pivots / pivots[:, :1])[:, self._upper[0][self.terms :]]
+        outcomes, measures = np.empty((count, 3), np.int64), np.full((count, MEASURES), np.nan)
+        outcomes[:, STATUS] = self.statuses(lines)
+        outcomes[:, RANK], outcomes[:, ITERATIONS] = features + self.centred, 1
+        measures[:, PEARSON_SUM] = np.maximum(lines[:, SQUARES] - energies, 0)
+        measures[:, SHAPE] = self.likelihood.shape
+        answers = Answers(self._solutions(lines), outcomes, records, measures, np.empty((0, 0)))
+        fit = StreamFit(keys, answers, self.likelihood, self.penalty, self.centred)
+        fit.counts = lines[:, COUNT].copy() if forgetful else np.rint(lines[:, COUNT]).astype(np.int64)
+        fit.drifts = lines[:, DRIFT].copy()
+        return fit
+
+
+class StreamFit(NewtonFit):
+    forgetful = True  # of its rows, at least
+    counts: Array
+    drifts: Array
+
+    @property
+    def n_obs(self) -> Array:
+        return self.counts
+
+    @property
+    def error_kind(self) -> str:
+        return "posterior"
+
+    def _require_likelihood(self) -> NoReturn:
+        raise ValueError(
+            "The deviance, likelihood, evidence, AIC and BIC are undefined for a GLM that learns from a stream, as it "
+            "keeps no rows to measure them on; use fit, with no decay or half_life."
+        )
+
+    @property
+    def totals(self) -> Any:  # type: ignore[override]
+        self._require_likelihood()
+
+    def details(self) -> dict[str, Array]:
+        return {"drift": self.drifts} | ({"dispersion": self.dispersion} if self.likelihood.dispersed else {})

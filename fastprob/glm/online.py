@@ -1,0 +1,365 @@
+"""Learning a GLM from a stream. A model holds either a fit or a stream; its first update turns one into the other."""
+
+import math
+from collections.abc import Callable
+from types import MethodType
+from typing import Any, Self
+
+import numpy as np
+from numpy import ndarray
+
+from fastprob_kernels.beliefs import KEPT
+from fastprob_kernels.families import BINOMIAL, GAUSSIAN
+from fastprob_kernels.links import IDENTITY, LOG, LOGIT, NAMES
+from fastprob_kernels.online import LARGEST, event_eta, learn_event
+from fastprob_kernels.statistic import COUNT
+from fastprob_kernels.status import OK
+
+from ..data.batch import Batch, Schema
+from ..data.containers import Array
+from ..data.events import FLOAT64, as_row, one_row
+from ..data.keys import find
+from ..data.numeric import Numeric, numeric
+from ..fit import Fit
+from ..forgetting import Forgetting, age_batch, check_time
+from ..passes import Rows
+from ..priors import Gaussian
+from ..status import warn_of
+from ..storage import require
+from ..stream import Algebra, Stream
+from ..streaming import StreamingModel
+from .base import Fitted, NewtonModel, require_room
+from .belief import Belief
+from .fit import NewtonFit
+from .likelihood import Likelihood
+from .penalty import Penalty
+
+_FREE_SETTINGS = "max_iter", "tol", "rng", "missing", "unseen"  # these may change while a model learns
+REAL = float, int, np.floating, np.integer, np.bool_
+_NOTHING_LEFT = 1e-30  # of a batch that is long past
+
+
+class _UnavailableError(ValueError, AttributeError):
+    """scikit-learn streams to whatever has the attribute `partial_fit`."""
+
+
+class if_streaming:
+    """A method that exists only where the model can learn from a stream; asking for it elsewhere says why not."""
+
+    def __init__(self, method: Callable[..., Any]) -> None:
+        self.method = method
+
+    def __get__(self, model: "OnlineModel | None", owner: type | None = None) -> Any:
+        if model is None:
+            return self.method
+        try:
+            model._require_streaming()
+        except ValueError as error:
+            raise _UnavailableError(str(error)) from None
+        return MethodType(self.method, model)
+
+
+class OnlineModel(StreamingModel, NewtonModel):
+    """Subclasses provide `_terms` and `_read_responses`. A stream's settings also hold those terms, and the notes."""
+
+    def _terms(self, features: int) -> tuple[Likelihood, Penalty]:
+        raise NotImplementedError
+
+    def _read_responses(
+        self, batch: Batch, given: dict[str, Any], notes: dict[str, Any] | None
+    ) -> tuple[list[Numeric], dict[str, Any]]:
+        """y and any offset; and the notes, which must agree with any earlier ones."""
+        raise NotImplementedError
+
+    def _settings(self) -> dict[str, Any]:
+        names = self._stream.settings["names"] if self._stream else self._get_param_names()
+        return {name: getattr(self, name) for name in names if name not in _FREE_SETTINGS}
+
+    def set_params(self, **parameters: Any) -> Self:
+        if self._stream:
+            self._stream.learn_kernel = None  # so that the next event checks the settings
+        super().set_params(**parameters)
+        return self
+
+    def _prior_size(self) -> int | None:
+        prior = self._priors()[0]
+        parts = prior if isinstance(prior, list | tuple) else [prior]
+        return next((part.size for part in parts if isinstance(part, Gaussian)), None)
+
+    def _require_streaming(self) -> None:
+        if self._stream is None and (reason := self._obstacle()):
+            raise ValueError(f"This {type(self).__name__} cannot learn from a stream, merge or forget: {reason}.")
+
+    def _obstacle(self) -> str | None:
+        if self.solver != "newton":
+            return f'solver={self.solver!r} keeps no posterior to carry from one batch to the next; use "newton"'
+        if self.pooling != "none":
+            return "pooling learns its prior from all the rows at once"
+        if self.cov_type != "classical":
+            return f"cov_type={self.cov_type!r} needs every row's residual at the final fit"
+        require_room(features := self._prior_size() or 1)
+        likelihood, penalty = self._terms(features)
+        if penalty.l1 or penalty.jeffreys:
+            return "its posterior is carried as a Gaussian, which an L1 term or Jeffreys' prior does not give"
+        if not penalty.holds_slopes:
+            return "a few rows have no finite optimum, so it needs a finite C, or a Gaussian prior of full rank"
+        if likelihood.estimates_shape:
+            return "theta, or Student's scale, would change the weight of rows that are gone; theta can be given"
+        allowed = likelihood.link >= LOGIT or (likelihood.link == LOG and likelihood.kind != BINOMIAL)
+        if not allowed and (likelihood.kind, likelihood.link) != (GAUSSIAN, IDENTITY):
+            return f"under the {NAMES[likelihood.link]} link, an update could put past rows' means out of range"
+        return None
+
+    def _start(self, schema: Schema, notes: dict[str, Any], keys: Array | None = None) -> Stream:
+        """A stream with no rows, which is not yet the model's."""
+        require_room(schema.features)
+        (likelihood, penalty), settings = self._terms(schema.features), self._settings()
+        settings |= {"names": list(settings), "notes": notes}
+        settings |= {"likelihood": likelihood._asdict(), "penalty": penalty._asdict()}
+        keys = np.empty(0, int) if keys is None and schema.grouped else keys
+        count, forgetting = 1 if keys is None else len(keys), Forgetting.of(self.decay, self.half_life)
+        clocks = np.full(count, -np.inf if forgetting.timed else 0.0) if forgetting else None
+        return _new_stream(schema, settings, keys, None, clocks)
+
+    def _current(self) -> Stream | None:
+        """The model's stream or, failing that, a new one of its fit."""
+        state = self.__dict__.get("_state")
+        if self._stream or not state:
+            return self._stream
+        self._require_streaming()
+        schema, fit, notes = state
+        belief = _belief(stream := self._start(schema, notes, fit.keys))
+        ours, theirs = belief.penalty, fit.penalty
+        same = ours[:3] == theirs[:3] and np.array_equal(ours.rows.ravel(), theirs.rows.ravel())
+        if stream.forgetting or not (same and belief.likelihood == fit.likelihood and belief.centred == fit.centred):
+            raise ValueError("The model's settings have changed since it was fitted; start again to change them.")
+        stream.lines = belief.begin_from(fit.answers)
+        return stream
+
+    def _adopt(self, stream: Stream) -> bool:
+        """Of two threads, only one can be first."""
+        if self._begin(stream) is not stream:
+            return False
+        self.__dict__.pop("_state", None)
+        return True
+
+    def _absorb(
+        self, stream: Stream | None, X: Any, given: dict[str, Any], extras: dict[str, Any]
+    ) -> tuple[Stream, Array]:
+        """Add a batch to the stream, or to a new one. Also returns the status of each of its keys."""
+        batch = self._training_batch(X, given, stream.schema if stream else None, empty=True)
+        responses, notes = self._read_responses(batch, given | extras, stream.settings["notes"] if stream else None)
+        stream, limit = stream or self._start(batch.schema, notes), self._max_iter
+        if not batch.rows:
+            return stream, np.empty(0, int)
+        ages, belief = age_batch(stream.forgetting, batch, *responses), _belief(stream)
+        heads = np.ones((1 if batch.keys is None else len(batch.keys), KEPT + 1))
+        heads[:, COUNT] = ages.counts if ages else 0.0
+        require_room(belief.features, len(heads))
+        statuses = np.full(len(heads), OK)
+
+        def learn(slots: Array, heads: Array, lines: Array, width: int) -> int:
+            if (heads[:, KEPT] != 1).any():  # a key's rows are older than its clock
+                kept = np.where(heads[:, KEPT] > _NOTHING_LEFT, heads[:, KEPT], 0.0)
+                assert batch.weights
+                discounts = kept[batch.grouping.expand(slots) if batch.grouping else 0]
+                batch.weights = numeric(batch.weights.to_numpy() * discounts, "sample_weight")
+            counts, before = lines[:, COUNT] + heads[:, COUNT], belief.statuses(lines)
+            belief.learn(lines, Rows(batch, *responses), limit)
+            if ages:
+                lines[:, COUNT] = counts
+            statuses[before == OK] = belief.statuses(lines)[before == OK]  # only news is worth a warning
+            return 0
+
+        algebra = stream.algebra._replace(merge=learn)
+        addition = Stream(algebra, 0, batch.schema, stream.settings, batch.keys, heads, ages.clocks if ages else None)
+        stream.add(addition)
+        stream.schema = batch.schema
+        return stream, statuses
+
+    def _learn(self, X: Any, given: dict[str, Any], **extras: Any) -> Self:
+        """`extras` are the arguments that have nothing to do with rows or columns."""
+        self._require_streaming()
+        self._check_settings()
+        stream, statuses = self._absorb(self._current(), X, dict(given), extras)
+        if not self._adopt(stream):
+            return self._learn(X, given, **extras)
+        warn_of(statuses, stream.schema.grouped)
+        return self
+
+    def _forgets(self, time: Any, cluster: Any) -> bool:
+        """If so, `fit` is the first batch of a stream."""
+        forgetting = Forgetting.of(self.decay, self.half_life)
+        check_time(forgetting, time, required=False)
+        if forgetting and cluster is not None:
+            raise ValueError("cluster was given, but a model that forgets has no robust errors.")
+        return forgetting is not None
+
+    def _fit_stream(self, X: Any, given: dict[str, Any]) -> Self:
+        fresh = type(self)(**self._parameters())._learn(X, given)
+        if not np.any(fresh.n_obs_):
+            raise ValueError("X has no usable rows.")
+        self._stream = fresh._stream
+        self.__dict__.pop("_state", None)
+        return self
+
+    def _learn_one(self, x: Any, y: Any, key: Any, time: Any, weight: Any, offset: float | None) -> bool:
+        """False leaves the event to the batch path, which drops it or explains it. So does an `offset` of None."""
+        stream: Any = self._stream
+        if type(x) is ndarray and x.dtype is FLOAT64 and x.ndim == 1 and time is None and type(weight) is float:
+            try:
+                slot = stream.express[key]
+                stream.derived = None
+                if stream.learn_kernel(stream.lines, slot, stream.prepared.model, x, y, offset, weight, 1.0, 1.0):
+                    return True
+            except (AttributeError, KeyError, TypeError):  # no stream, a new key, no kernel or no offset
+                pass
+        if stream is None or offset is None or not isinstance(weight, REAL):
+            return False
+        belief, row, kernel = _belief(stream), as_row(x, stream.schema), learn_event()
+        sound = belief.lowest <= y <= belief.highest and weight > 0 and abs(y) + abs(offset) + weight < LARGEST
+        if row is None or not sound or math.isnan(event_eta()(belief.model, 0, belief.model, row)):
+            return False
+        event = belief.model, row, y, offset, float(weight)
+        if learned := self._event(stream, key, time, lambda lines, slot, *fade: kernel(lines, slot, *event, *fade)):
+            stream.learn_kernel = kernel
+        return learned
+
+    def _learn_row(self, x: Any, y: Any, key: Any, weight: Any, others: dict[str, Any], **extras: Any) -> Self:
+        """An event as a batch of one."""
+        schema = self._schema if self.__sklearn_is_fitted__() else None
+        weights = None if type(weight) is float and weight == 1 else [weight]
+        given = {"y": [y], "sample_weight": weights, "by": None if key is None else [key], **others}
+        return self._learn(one_row(x, schema), given, **extras)
+
+    def _eta_of(self, x: Any, key: Any, time: Any) -> float:
+        """One row's eta at the mode, less any offset."""
+        stream: Any = self._stream
+        if type(x) is ndarray and x.dtype is FLOAT64 and x.ndim == 1 and time is None:
+            try:
+                slot = stream.express[key]
+                eta: float = stream.predict_kernel(stream.lines, slot, stream.prepared.model, x)
+                if eta == eta:
+                    return eta
+            except (AttributeError, KeyError, TypeError):  # no stream, a new key or no kernel
+                pass
+        if (row := as_row(x, stream.schema)) is not None:
+            belief, kernel = _belief(stream), event_eta()
+            with stream:
+                slot = stream.slot(key)
+                lines, stream.predict_kernel = stream.lines, kernel
+                if slot < 0 or time is not None or (stream.forgetting and stream.forgetting.timed):
+                    belief.settle(lines := stream.select(key, time)[0])
+                    slot = 0
+                eta = kernel(lines, slot, belief.model, row)
+            if eta == eta:
+                return eta
+        _, X, by = self._for_row(x, key)
+        return float(self._predictor(X, by, None, time)[0, 0])
+
+    def _for_row(self, x: Any, key: Any) -> tuple[Self, Any, Any]:
+        """A model that can answer, and the event as its X and by."""
+        by = None if key is None else [key]
+        if self.__sklearn_is_fitted__():
+            return self, one_row(x, self._schema), by
+        X = one_row(x, None)
+        return self._before_data(Batch(self, X, {"by": by}, None, False).schema), X, by
+
+    def _before_data(self, schema: Schema) -> Self:
+        """A model that answers from the prior."""
+        if self._obstacle():
+            raise self._not_fitted()
+        model = type(self)(**self._parameters())
+        model._stream = model._start(schema, {})
+        return model
+
+    def _add(self, addition: Stream) -> None:
+        for name, ours in self._stream.settings["notes"].items() if self._stream else ():
+            if list(ours) != list(theirs := addition.settings["notes"][name]):
+                what = "offsets" if name == "needs" else name
+                raise ValueError(f"Cannot merge models with different {what}: {ours} and {theirs}.")
+        super()._add(addition)
+
+    @property
+    def _fitted(self) -> Fitted:
+        state: Fitted | None = self.__dict__.get("_state")  # read first, as another thread may be starting a stream
+        if (stream := self._stream) is None:
+            return state or super()._fitted
+        with stream:
+            stream.derived = stream.derived or _fit_of(stream, *stream.everything())
+            return Fitted(stream.schema, stream.derived, stream.settings["notes"])
+
+    @property
+    def _schema(self) -> Schema:
+        return self._stream.schema if self._stream else self._fitted.schema
+
+    @property
+    def _notes(self) -> dict[str, Any]:
+        return self._stream.settings["notes"] if self._stream else self._fitted.notes
+
+    @property
+    def _likelihood(self) -> Likelihood:
+        return _belief(self._stream).likelihood if self._stream else self._fit.likelihood
+
+    @property
+    def keys_(self) -> Array:
+        """The keys, sorted. Every other attribute of a grouped model has a leading axis in this order."""
+        if (keys := self._stream.sorted_keys() if self._stream else self._fit.keys) is None:
+            raise AttributeError("keys_ exists for a model fitted with by=.")
+        return keys.copy()
+
+    def _fit_for(self, keys: Array | None, time: Any) -> tuple[Fit, Array | None]:
+        if (stream := self._stream) is None:
+            check_time(None, time, required=False)
+            fit, found = super()._fit_for(keys, time)
+            proper = self._fit.penalty.is_proper(fit.centred) and not self._schema.outputs
+            if found is None or found.min(initial=0) >= 0 or not proper or self._obstacle():
+                return fit, found
+            stream = self._current()  # for its answers from the prior
+            assert stream
+        if keys is None:
+            return self._fit if time is None else _fit_of(stream, *stream.everything(time)), None
+        if (fit := stream.derived) and time is None and (found := find(fit.keys, keys)).min(initial=0) >= 0:
+            return fit, found
+        return _fit_of(stream, keys, stream.take(keys, time)[1]), np.arange(len(keys))
+
+    def _to_sample(self, keys: Any, time: Any) -> tuple[NewtonFit, Array | None]:
+        if not self.__sklearn_is_fitted__() and (features := self._prior_size()):
+            return self._before_data(Schema(features, None, {}, keys is not None))._to_sample(keys, time)
+        if self._stream is None or (keys is None and time is None):
+            return super()._to_sample(keys, time)
+        return _fit_of(self._stream, None, self._stream.select(keys, time)[0]), None
+
+    def _export(self) -> dict[str, Any] | None:
+        return super()._export() if self._stream else NewtonModel._export(self)
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        if "lines" not in state:
+            return NewtonModel._restore(self, state)
+        schema, settings, clocks = Schema(**state["schema"]), state["settings"], state["clocks"]
+        keys, count = (state["keys"], len(state["keys"])) if schema.grouped else (None, 1)
+        if Forgetting.of(settings["decay"], settings["half_life"]) or clocks is not None:
+            require(clocks, float, (count,))
+        require_room(schema.features)
+        self._stream = _new_stream(schema, settings, keys, state["lines"], clocks)
+        return require(state["lines"], float, (count, _belief(self._stream).size))
+
+
+def _new_stream(
+    schema: Schema, settings: dict[str, Any], keys: Array | None, lines: Array | None, clocks: Array | None
+) -> Stream:
+    terms = Likelihood(**settings["likelihood"]), Penalty(**settings["penalty"])
+    belief = Belief(*terms, schema.features, bool(settings["fit_intercept"]), settings["notes"])
+    lines = np.zeros((1 if keys is None else len(keys), belief.size)) if lines is None else lines
+    stream = Stream(Algebra(belief.merge, slice(KEPT + 1)), belief.terms, schema, settings, keys, lines, clocks)
+    stream.prepared = belief
+    return stream
+
+
+def _belief(stream: Stream) -> Belief:
+    belief: Belief = stream.prepared
+    return belief
+
+
+def _fit_of(stream: Stream, keys: Array | None, lines: Array) -> NewtonFit:
+    return _belief(stream).fit(keys, lines, stream.forgetting is not None)
