@@ -5,7 +5,7 @@ from .lasso import elastic_net, lasso_fold_errors, ridge_left_out_errors
 from .linear import merge_moments, moments, ridge, ridge_inference
 from .logistic import firth, is_separated, logistic, logistic_errors
 from .online import laplace_filter, saga
-from .pooling import count_log_likelihoods, laplace_marginals, marginal_log_likelihoods, pool_by_em, pooled_posteriors
+from .pooling import count_log_likelihoods, marginal_log_likelihoods, pool_by_em, pooled_posteriors, variational_bounds
 from .streams import keyed_rates, posterior, predict_then_learn, rolling
 
 __all__ = [
@@ -16,7 +16,6 @@ __all__ = [
     "is_separated",
     "keyed_rates",
     "laplace_filter",
-    "laplace_marginals",
     "lasso_fold_errors",
     "logistic",
     "logistic_errors",
@@ -33,4 +32,5 @@ __all__ = [
     "ridge_left_out_errors",
     "rolling",
     "saga",
+    "variational_bounds",
 ]

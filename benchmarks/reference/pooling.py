@@ -39,34 +39,35 @@ def pool_by_em(Z, y, tolerance=1e-9):
         noise = (squares + (modes * (fitted - 2 * products)).sum() + (grams * spreads).sum()) / y.size
 
 
-_LINKS = {  # the mean, and its slope
-    "log": (np.exp, np.exp),
-    "logit": (special.expit, stats.logistic.pdf),
-    "probit": (special.ndtr, stats.norm.pdf),
-    "cloglog": (lambda eta: -np.expm1(-np.exp(eta)), stats.gumbel_l.pdf),
+_LINKS = {  # the logs of the chances of success and of failure
+    "logit": lambda eta: (special.log_expit(eta), special.log_expit(-eta)),
+    "probit": lambda eta: (special.log_ndtr(eta), special.log_ndtr(-eta)),
+    "cloglog": lambda eta: (np.log(-np.expm1(-np.exp(eta))), -np.exp(eta)),
 }
 
 
 def count_log_likelihoods(link, eta, y, weights):
     """By row: Poisson under the log link, and otherwise binomial, with the weights as trials."""
-    mean = _LINKS[link][0](eta)
     if link == "log":
-        return weights * stats.poisson.logpmf(y, mean)
-    return stats.binom.logpmf(np.round(y * weights), weights, mean)
+        return weights * (y * eta - np.exp(eta) - special.gammaln(y + 1))
+    success, failure = _LINKS[link](eta)
+    return weights * (y * success + (1 - y) * failure) + np.log(special.binom(weights, y * weights))
 
 
-def laplace_marginals(link, Z, y, weights, offset, mean, root):
-    """Equal groups, stacked. Laplace's approximation to each one's marginal log-likelihood, and its mode."""
-    design, identity, scores = Z @ root, np.eye(root.shape[1]), np.zeros((len(Z), root.shape[1]))
-    for _ in range(1000):
+def variational_bounds(link, Z, y, weights, offset, mean, root):
+    """Equal groups, stacked. The Gaussian bound on each one's marginal log-likelihood, and that Gaussian's mean."""
+    (nodes, masses), design, identity = special.roots_hermitenorm(24), Z @ root, np.eye(root.shape[1])
+    rules = masses / masses.sum() * np.array([nodes**0, nodes, nodes**2 - 1])  # for a value and, by parts, derivatives
+    scores, covariance = np.zeros((len(Z), len(identity))), np.tile(identity, (len(Z), 1, 1))
+    while True:
         eta = np.einsum("gij,gj->gi", Z, mean + scores @ root.T) + offset
-        mu, slope = (function(eta) for function in _LINKS[link])
-        pull = weights * slope / (mu if link == "log" else mu * (1 - mu))
-        curvature = np.einsum("gij,gi,gik->gjk", design, pull * slope, design) + identity
-        gradient = np.einsum("gij,gi->gj", design, pull * (y - mu)) - scores
-        step = np.linalg.solve(curvature, gradient[..., None])[..., 0]
-        if np.abs(step).max() < 1e-12:
+        spread = np.sqrt(np.einsum("gij,gij->gi", design @ covariance, design) + 1e-8)
+        at_nodes = count_log_likelihoods(link, eta + spread * nodes[:, None, None], y, weights)
+        value, slope, bend = np.tensordot(rules, at_nodes, 1)
+        target = np.linalg.inv(identity - design.swapaxes(1, 2) @ (design * (bend / spread**2)[..., None]))
+        step = np.einsum("gjk,gk->gj", target, np.einsum("gij,gi->gj", design, slope / spread) - scores)
+        if max(np.abs(step).max(), np.abs(target - covariance).max()) < 1e-8:
             break
-        scores += step / (1 + np.linalg.norm(step, axis=1, keepdims=True))
-    occam = (scores**2).sum(axis=1) + np.linalg.slogdet(curvature)[1]
-    return count_log_likelihoods(link, eta, y, weights).sum(axis=1) - occam / 2, mean + scores @ root.T
+        scores, covariance = scores + step / (1 + np.abs(step).max(axis=1, keepdims=True)), target
+    divergence = (scores**2).sum(axis=1) + np.einsum("gjj->g", covariance - identity) - np.linalg.slogdet(covariance)[1]
+    return value.sum(axis=1) - divergence / 2, mean + scores @ root.T

@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from fastprob_kernels.families import BINOMIAL, GAUSSIAN, POISSON
 from fastprob_kernels.links import CLOGLOG, IDENTITY, LOG, LOGIT, PROBIT
@@ -22,10 +23,10 @@ from ..pooling.population import LearnedPrior, Population
 from ..pooling.search import search
 from ..storage import require
 from .fit import NewtonFit
-from .laplace import Laplace, occam_terms
 from .likelihood import Likelihood
 from .newton import Answers, Task, fit_groups
 from .penalty import NO_ROWS, Penalty
+from .variational import Bound
 
 # Under these links every predictor is allowed, as a Gaussian prior needs, and a group's posterior has one mode.
 _LINKS = {GAUSSIAN: (IDENTITY,), BINOMIAL: (LOGIT, PROBIT, CLOGLOG), POISSON: (LOG,)}
@@ -38,7 +39,7 @@ class Pool(NamedTuple):
     solution: Array  # for a key that was not seen
     curvature: Array
     effective_terms: Array
-    marginals: Array  # each group's log-likelihood; where the dispersion is known, less its value at the mode
+    marginals: Array  # each group's log-likelihood; where the dispersion is known, less its value at the estimate
 
     @staticmethod
     def restore(saved: dict[str, Any], answers: Answers) -> "Pool":
@@ -100,18 +101,17 @@ def _fit_as_one(
     return frame.coefficients(np.append(level, slopes)), one.outcomes[0, STATUS] == SEPARATED
 
 
-def _holding_mean(at: Sweep) -> Sweep:
-    terms, hessian = len(at.score), at.hessian.copy()
-    hessian[:terms, terms:] = hessian[terms:, :terms] = 0.0
-    return at._replace(score=np.zeros(terms), hessian=hessian)
-
-
-def _learn(laplace: Laplace, mean: Array, separated: bool, groups: int) -> Population:
+def _learn(bound: Bound, mean: Array, separated: bool, groups: int) -> Population:
     """Where all the rows together are separated the mean has no optimum, and stays at Firth's."""
-    start = Prior(mean, np.eye(len(mean)), np.full(len(mean), len(mean) ** -0.5))
-    evaluate = laplace.sweep
-    found = search((lambda prior: _holding_mean(evaluate(prior))) if separated else evaluate, start, groups)
-    population = Population.of(laplace.frame, found)
+    terms = len(mean)
+
+    def holding_mean(prior: Prior) -> Sweep:
+        at = bound.sweep(prior)
+        return at._replace(score=np.zeros(terms), hessian=block_diag(2 * at.information, at.hessian[terms:, terms:]))
+
+    start = Prior(mean, np.eye(terms), np.full(terms, terms**-0.5))
+    found = search(holding_mean if separated else bound.sweep, start, groups, bound.problem.max_iter)
+    population = Population.of(bound.frame, found)
     return population._replace(status=min(population.status, SEPARATED)) if separated else population
 
 
@@ -145,18 +145,18 @@ def pool_groups(
     if likelihood.dispersed:
         factors = frame.factors(records)
         population = Population.of_least_squares(frame, factors, counts)
-        modes = population.prior.coefficients(posterior(factors, population.prior)[0])
-        residuals = factors[..., -1] - np.einsum("gij,gj->gi", factors[..., :-1], modes)
+        means = population.prior.place(posterior(factors, population.prior, spread=False))[:, 0]
+        residuals = factors[..., -1] - np.einsum("gij,gj->gi", factors[..., :-1], means)
         losses = np.square(residuals * frame.scale * frame.root_weight).sum(axis=1) / 2
         marginals = population.gaussian_likelihoods(factors, records)
     else:
-        laplace = Laplace(rows, problem, frame := frame.of_predictor())
+        bound = Bound(rows, problem, frame := frame.of_predictor())
         if counts.any() and frame.terms:
-            population = _learn(laplace, *_fit_as_one(batch, rows, responses, problem, frame), int((counts > 0).sum()))
+            population = _learn(bound, *_fit_as_one(batch, rows, responses, problem, frame), int((counts > 0).sum()))
         else:
             population = Population.unlearned(frame, bool(counts.any()))
-        found = laplace.modes(population.prior)
-        factors, losses, marginals = found.factors, found.losses, -occam_terms(found, population.prior) / 2
+        marginals, losses = bound.by_group(population.prior)
+        factors = bound.factors
 
     solutions = population.solutions(factors)
     curvatures = _as_curvatures(population, np.concatenate([factors, np.zeros_like(factors[:1])]), solutions)
@@ -164,6 +164,7 @@ def pool_groups(
     measures[:, HALF_DEVIANCE], measures[:, MASS] = losses, records[:, WEIGHT]
     identified = np.roll(frame.identified, -1)[None]
     answers = Answers(solutions[:-1], population.outcomes(len(counts)), curvatures[:-1], measures, identified)
-    effective = np.square(factors[:, :-1, :-1] @ posterior(factors, population.prior, True)[1]).sum(axis=(1, 2))
+    roots = population.prior.place(posterior(factors, population.prior))[:, 1:].swapaxes(1, 2)
+    effective = np.square(factors[:, :-1, :-1] @ roots).sum(axis=(1, 2))
     pool = Pool(population.described(), solutions[-1:], curvatures[-1:], effective, marginals)
     return PooledNewtonFit(batch.keys, answers, likelihood, problem.centred, pool)

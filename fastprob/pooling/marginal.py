@@ -26,9 +26,11 @@ class Prior(NamedTuple):
     def root(self) -> Array:
         return np.asarray(self.basis * self.spreads)
 
-    def coefficients(self, scores: Array) -> Array:
-        """From standard scores, a row for each group."""
-        return np.asarray(self.mean + scores @ self.root.T)
+    def place(self, standard: Array) -> Array:
+        """Turn Gaussians over standard scores into Gaussians over the coefficients."""
+        placed = np.tensordot(standard, self.root, (2, 1))
+        placed[:, 0] += self.mean
+        return placed
 
 
 class Sweep(NamedTuple):
@@ -67,12 +69,13 @@ def deviance_parts(factors: Array, prior: Prior) -> tuple[Array, Array]:
     return parts[:, 0], parts[:, 1]
 
 
-def posterior(factors: Array, prior: Prior, with_roots: bool = False) -> tuple[Array, Array]:
-    """Each group's mode as standard scores and, if wanted, a root of its coefficients' covariance for unit noise."""
+def posterior(factors: Array, prior: Prior, spread: bool = True) -> Array:
+    """Each group's Gaussian over standard scores, for unit noise: its mean and, with `spread`, the rows of a root."""
     count, terms = len(factors), len(prior.mean)
-    modes, roots = np.empty((count, terms)), np.empty((count, terms * terms * with_roots))
-    share(posteriors, (factors.reshape(count, -1), modes, roots), (prior.mean, prior.root), 4 * solve_cost(terms + 1))
-    return modes, roots.reshape(count, terms, terms * with_roots)
+    answers = np.empty((count, 1 + terms * spread, terms))
+    sliced = factors.reshape(count, -1), answers.reshape(count, answers[0].size)
+    share(posteriors, sliced, (prior.mean, prior.root), 4 * solve_cost(terms + 1))
+    return answers
 
 
 def _totals(factors: Array, prior: Prior, pairs: int) -> Array:

@@ -14,6 +14,8 @@ from .frame import Frame
 from .marginal import LEAST_NOISE, Prior, deviance_parts, posterior, sweep
 from .search import Found, mean_root, search
 
+MOST_SWEEPS = 300  # for least squares, where they are cheap
+
 
 class LearnedPrior(NamedTuple):
     """The Gaussian that the groups' coefficients are drawn from. Terms are the intercept, if any, then the slopes."""
@@ -60,9 +62,8 @@ class Population(NamedTuple):
         freedom, squares = np.maximum(counts - terms, 0).sum(), np.square(factors[:, -1, -1]).sum()
         noise = math.sqrt(squares / freedom + LEAST_NOISE**2) if freedom >= 1 else 1.0
         start = Prior(np.zeros(terms), np.eye(terms), np.full(terms, 1 / noise))
-        result = Population.of(
-            frame, search(lambda prior: sweep(factors, prior, count), start, int((counts > 0).sum()))
-        )
+        found = search(lambda prior: sweep(factors, prior, count), start, int((counts > 0).sum()), MOST_SWEEPS)
+        result = Population.of(frame, found)
         if freedom < 1 and result.noise < 10 * LEAST_NOISE:  # so few rows that the likelihood has no maximum
             return result._replace(noise=math.nan, status=NOT_CONVERGED)
         return result
@@ -79,13 +80,13 @@ class Population(NamedTuple):
         return self.frame.solutions(coefficients) + (math.nan if self.status == EMPTY else 0.0)
 
     def solutions(self, factors: Array) -> Array:
-        """Each group's mode, then the prior's mean."""
-        modes = self.prior.coefficients(posterior(factors, self.prior)[0])
-        return self._as_solutions(np.vstack([modes, self.prior.mean]))
+        """Each group's posterior mean, then the prior's."""
+        means = self.prior.place(posterior(factors, self.prior, spread=False))[:, 0]
+        return self._as_solutions(np.vstack([means, self.prior.mean]))
 
     def roots(self, factors: Array) -> Array:
         """Of each posterior's covariance, for unit noise: about the prior's mean, and from that mean's own error."""
-        design, roots = factors[:, :-1, :-1], posterior(factors, self.prior, with_roots=True)[1]
+        design, roots = factors[:, :-1, :-1], self.prior.place(posterior(factors, self.prior))[:, 1:].swapaxes(1, 2)
         kept = self.mean_root - roots @ ((design @ roots).swapaxes(1, 2) @ (design @ self.mean_root))
         return np.concatenate([roots, kept], axis=2)
 

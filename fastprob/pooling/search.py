@@ -13,9 +13,8 @@ import numpy as np
 from ..data.containers import Array
 from .marginal import Prior, Sweep
 
-MOST_SWEEPS = 300
 _TOLERANCE = 1e-8  # of the deviance; the step that promises so little is still taken
-_SHORTEST = 2.0**-20  # of a Newton step
+_SHORTEST = 1e-10  # step
 
 
 class Found(NamedTuple):
@@ -50,47 +49,61 @@ def _em_step(prior: Prior, at: Sweep, groups: int) -> Prior:
     return _moved(prior, at, groups, axes @ axes.T @ at.score, spreads[:, None] * vectors * np.sqrt(values))
 
 
-def _newton_step(prior: Prior, at: Sweep, groups: int) -> tuple[Array, float]:
-    """A step in the mean and the root's lower triangle, and about how far it would lower the deviance."""
-    terms = len(prior.mean)
-    i, k = np.tril_indices(terms)
-    reach = np.append(np.ones(terms), prior.spreads[k])  # how far each entry of the root moves the covariance
-    gradient, hessian = at.gradient * reach, at.hessian * np.outer(reach, reach)
-    hessian[terms:, terms:] += 2 * at.slope[i[:, None], i] * (k[:, None] == k)
-    units = np.sqrt(groups / np.diagonal(at.information))[np.append(np.arange(terms), i)]
-    bends, directions = np.linalg.eigh(hessian * np.outer(units, units) / groups)
-    slopes = directions.T @ (gradient * units) / groups
+class _Quadratic:
+    """The deviance near a prior, by the mean and the root's lower triangle. Steps are along its own principal axes."""
 
-    # Damping by the gradient bounds the step, and keeps it off directions that the groups say nothing about.
-    damping = 0.5 * float(np.linalg.norm(slopes)) + 1e-10
-    step = -slopes / (np.abs(bends) + damping)
-    if bends[0] < -20 * damping:  # a saddle, as where a variance has fallen to zero too soon
-        step[0] = math.copysign(max(abs(step[0]), min(math.sqrt(-bends[0]) / 2, 1.0)), step[0])
-    return units * (directions @ step), -groups * float(step @ (slopes + 0.5 * bends * step))
+    def __init__(self, prior: Prior, at: Sweep, groups: int) -> None:
+        self.prior, self.at, self.groups, terms = prior, at, groups, len(prior.mean)
+        i, k = np.tril_indices(terms)
+        reach = np.append(np.ones(terms), prior.spreads[k])  # how far each entry moves the mean or the covariance
+        gradient, hessian = at.gradient * reach, at.hessian * np.outer(reach, reach)
+        hessian[terms:, terms:] += 2 * at.slope[i[:, None], i] * (k[:, None] == k)
+        units = np.sqrt(groups / np.diagonal(at.information))[np.append(np.arange(terms), i)]
+        self.bends, axes = np.linalg.eigh(hessian * np.outer(units, units) / groups)
+        self.axes = units[:, None] * axes
+        self.slopes = gradient @ self.axes / groups
+        # Damping by the gradient keeps a step off the directions that the groups say nothing about.
+        self.damping = 0.5 * float(np.linalg.norm(self.slopes)) + 1e-10
+        self.decrement = 0.5 * groups * float((self.slopes**2 / (np.abs(self.bends) + self.damping)).sum())
+
+    def step(self, radius: float) -> Array:
+        damping = self.damping
+        while True:
+            step = -self.slopes / (np.abs(self.bends) + damping)
+            if self.bends[0] < -20 * damping:  # a saddle, as where a variance has fallen to zero too soon
+                step[0] = math.copysign(max(abs(step[0]), min(math.sqrt(-self.bends[0]) / 2, 1.0)), step[0])
+            if not np.linalg.norm(step) > radius:
+                return np.asarray(step)
+            damping *= 1.5
+
+    def fall(self, step: Array) -> float:
+        return -self.groups * float(step @ (self.slopes + 0.5 * self.bends * step))
+
+    def after(self, step: Array) -> Prior:
+        (shift, change), root = np.split(self.axes @ step, [len(self.prior.mean)]), np.diag(self.prior.spreads)
+        root[np.tril_indices(len(root))] += change
+        return _moved(self.prior, self.at, self.groups, shift, root)
 
 
-def search(evaluate: Callable[[Prior], Sweep], prior: Prior, groups: int) -> Found:
-    """`groups` counts those that have rows. It is best to start from too wide a prior."""
-    at, sweeps, terms = evaluate(prior), 1, len(prior.mean)
-    gain = math.inf
-    while gain > 0.2 * groups * terms and sweeps < MOST_SWEEPS:
+def search(evaluate: Callable[[Prior], Sweep], prior: Prior, groups: int, limit: int) -> Found:
+    """`groups` counts those that have rows, and `limit` is on sweeps. It is best to start from too wide a prior."""
+    at, sweeps, fall = evaluate(prior), 1, math.inf
+    while fall > 0.2 * groups * len(prior.mean) and sweeps < limit:
         trial = _em_step(prior, at, groups)
         there, sweeps = evaluate(trial), sweeps + 1
-        if (gain := at.deviance - there.deviance) > 0:
+        if (fall := at.deviance - there.deviance) > 0:
             prior, at = trial, there
 
-    length = 1.0
-    while sweeps < MOST_SWEEPS and length >= _SHORTEST:
-        if length == 1.0:
-            step, gain = _newton_step(prior, at, groups)
-        root = np.diag(prior.spreads)
-        root[np.tril_indices(terms)] += length * step[terms:]
-        trial = _moved(prior, at, groups, length * step[:terms], root)
+    model, radius = _Quadratic(prior, at, groups), math.inf
+    while sweeps < limit and radius > _SHORTEST and math.isfinite(at.deviance):
+        step = model.step(radius)
+        trial, promise, length = model.after(step), model.fall(step), float(np.linalg.norm(step))
+        last = max(promise, model.decrement) < _TOLERANCE + at.rounding
         there, sweeps = evaluate(trial), sweeps + 1
-        if there.deviance <= at.deviance + at.rounding - 0.1 * length**2 * gain:
-            prior, at, length = trial, there, 1.0
-        else:
-            length /= 2
-        if gain < _TOLERANCE + at.rounding:
-            return Found(prior, at, math.isfinite(at.deviance), sweeps)
+        if (fall := at.deviance - there.deviance + at.rounding) >= 0:
+            prior, at = trial, there
+        if last:
+            return Found(prior, at, True, sweeps)
+        radius = max(radius, 2 * length) if fall > 0.6 * promise else radius if fall > 0.1 * promise else length / 3
+        model = _Quadratic(prior, at, groups) if at is there else model
     return Found(prior, at, False, sweeps)

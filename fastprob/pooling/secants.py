@@ -8,7 +8,7 @@ from scipy.linalg import block_diag
 from ..data.containers import Array
 from .marginal import Prior, sweep
 
-_NEAREST, _FARTHEST = 1e-6, 0.2  # a shorter step shows only rounding, and a longer one leaves what was learned behind
+_SHORTEST = 1e-6  # a shorter step shows only rounding
 
 
 class Point(NamedTuple):
@@ -16,8 +16,7 @@ class Point(NamedTuple):
 
     prior: Prior
     factors: Array
-    excess: Array  # of the gradient, over that of the factors' own sweep
-    correction: Array  # to that sweep's Hessian
+    correction: Array  # to the Hessian of the factors' sweep
 
 
 def correction_at(prior: Prior, gradient: Array, last: Point) -> Array:
@@ -28,8 +27,6 @@ def correction_at(prior: Prior, gradient: Array, last: Point) -> Array:
     shift, root = np.hsplit(np.linalg.solve(prior.basis, np.column_stack([prior.mean - before.mean, before.root])), [1])
     step = np.append(shift, (np.diag(prior.spreads**2) - root @ root.T)[i, k] * halves)
     correction, length = np.asarray(carry.T @ last.correction @ carry), np.linalg.norm(step)
-    if length > _FARTHEST:
-        return np.zeros_like(correction)
-    miss = gradient - sweep(last.factors, prior, None).gradient - carry.T @ last.excess - correction @ step
-    telling = length > _NEAREST and abs(miss @ step) > 0.01 * np.linalg.norm(miss) * length
+    miss = gradient - sweep(last.factors, prior, None).gradient - correction @ step
+    telling = length > _SHORTEST and abs(miss @ step) > 0.01 * np.linalg.norm(miss) * length
     return np.asarray(correction + np.outer(miss, miss) / (miss @ step) if telling else correction)

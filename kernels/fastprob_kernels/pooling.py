@@ -11,7 +11,7 @@ from .host import LANES
 from .simd import Vector, fma, splat, sqrt
 from .statistic import MEAN, WEIGHT, position
 from .systems import System, add_row, clear, copy_row, entry, gather, new_system, scatter, set_entry
-from .triangular import absorb, solve, solve_transposed
+from .triangular import absorb, solve
 from .vecmath import log
 
 ONE, LOG_DETERMINANT, SQUARES, SCORE = range(4)  # columns of the table that `marginals` fills
@@ -116,10 +116,10 @@ def marginals(factors: GivenFloats2, table: Floats2, mean: Floats1, basis: Given
 
 
 @kernel
-def posteriors(factors: GivenFloats2, modes: Floats2, roots: Floats2, mean: Floats1, root: GivenFloats2) -> int:
-    """Each group's likeliest u and, if `roots` has columns, a flattened root of its coefficients' covariance."""
+def posteriors(factors: GivenFloats2, answers: Floats2, mean: Floats1, root: GivenFloats2) -> int:
+    """Each group's posterior mean of u and, if there is room, the columns of a triangular root of its covariance."""
     terms = len(mean)
-    rows, panel, factor, work = _square(terms + 1), _square(terms + 1), _square(terms + 1), _square(terms + 1)
+    rows, panel, factor = _square(terms + 1), _square(terms + 1), _square(terms + 1)
     for first in range(0, len(factors), LANES):
         _project(factors, first, mean, root, rows)
         for i in range(terms):
@@ -127,15 +127,10 @@ def posteriors(factors: GivenFloats2, modes: Floats2, roots: Floats2, mean: Floa
                 set_entry(panel, k, i, entry(rows, i, k))
         _set_identity(factor, terms)
         absorb(factor, panel, terms + 1, terms, False)
-        for k in range(terms):
-            set_entry(work, 0, k, entry(factor, k, terms))
-        solve(factor, terms, work, 0)
-        for k in range(terms):
-            scatter(work, modes, first, k, entry(work, 0, k))
-        for j in range(terms if roots.shape[1] else 0):
+        for part in range(answers.shape[1] // max(terms, 1)):
             for k in range(terms):
-                set_entry(work, 0, k, root[j, k])
-            solve_transposed(factor, terms, work, 0, 1)
+                set_entry(rows, 0, k, splat(k == part - 1) if part else entry(factor, k, terms))
+            solve(factor, terms, rows, 0)
             for k in range(terms):
-                scatter(work, roots, first, j * terms + k, entry(work, 1, k))
+                scatter(rows, answers, first, part * terms + k, entry(rows, 0, k))
     return 0

@@ -40,44 +40,47 @@ def logistic(**options):
     ("link", "trials", "root"),
     [("logit", 1, ROOT), ("logit", 9, 0 * ROOT), ("probit", 4, ROOT), ("cloglog", 4, ROOT), ("log", 3, 2 * ROOT)],
 )
-def test_it_maximises_laplaces_approximation(rng, link, trials, root):
+def test_it_maximises_the_variational_bound(rng, link, trials, root):
     data = draw(rng, link, 40, 9, trials, root)
     model = fit(data)
     mean, root = model.prior_.mean, root_of(model.prior_)
-    marginals, modes = reference.laplace_marginals(link, *data.stacked, mean, root)
-    assert_allclose(model.log_likelihood_, marginals, atol=1e-6)
-    assert_allclose(np.column_stack([model.intercept_, model.coef_]), modes, atol=1e-7)
-    assert_allclose([model.aic_.sum(), model.bic_.sum()], -2 * marginals.sum() + 5 * np.array([2, np.log(360)]))
+    marginals, means = reference.variational_bounds(link, *data.stacked, mean, root)
+    assert_allclose(model.log_likelihood_, marginals, atol=1e-5)
+    assert_allclose(np.column_stack([model.intercept_, model.coef_]), means, atol=1e-5)
+    assert_allclose([model.aic_.sum(), model.bic_.sum()], -2 * marginals.sum() + 5 * np.array([2, np.log(360)]), 1e-6)
     assert model.n_iter_[0] < 40
-    for nudge in 1e-5 * np.eye(6).reshape(6, 3, 2):
-        up, down = (
-            reference.laplace_marginals(link, *data.stacked, mean + sign * nudge[0], root + sign * nudge[1:])[0].sum()
-            for sign in (1, -1)
-        )
-        assert abs(up - down) / 2e-5 < 1e-3
-        assert up + down < 2 * marginals.sum() + 1e-11
+    for nudge in 1e-4 * np.eye(6).reshape(6, 3, 2):
+        for sign in (1, -1):
+            near = reference.variational_bounds(link, *data.stacked, mean + sign * nudge[0], root + sign * nudge[1:])
+            assert near[0].sum() < marginals.sum() + 1e-11
 
 
 @pytest.mark.parametrize(("link", "trials"), [("logit", 5), ("log", 1)])
 def test_it_is_near_the_exact_maximum(rng, link, trials):
     data = draw(rng, link, 25, 12, trials)
-    (Z, y, weights, offset), (nodes, masses) = data.stacked, special.roots_hermitenorm(41)
+    (Z, y, weights, offset), (nodes, masses) = data.stacked, special.roots_hermitenorm(35)
     grid, masses = np.stack(np.meshgrid(nodes, nodes)).reshape(2, -1), np.outer(masses, masses).ravel() / (2 * np.pi)
 
     def exact(values):
         terms = values[:2, None] + np.array([[values[2], 0], values[3:]]) @ grid
-        eta = Z @ terms + offset[..., None]
-        kernel = y[..., None] * eta - (np.exp(eta) if link == "log" else np.logaddexp(0, eta))
-        return -special.logsumexp((weights[..., None] * kernel).sum(axis=1), b=masses, axis=1).sum()
+        rows = reference.count_log_likelihoods(link, Z @ terms + offset[..., None], y[..., None], weights[..., None])
+        return -special.logsumexp(rows.sum(axis=1), b=masses, axis=1).sum()
 
     model = fit(data)
     ours = np.append(model.prior_.mean, np.linalg.qr(root_of(model.prior_).T, mode="r").T[np.tril_indices(2)])
     best = optimize.minimize(exact, ours)
-    assert_allclose(ours, best.x, atol=0.02)
-    assert exact(ours) - best.fun < 0.01
-    at_zero = -weights.sum() * (1 if link == "log" else np.log(2))
-    constant = reference.count_log_likelihoods(link, 0 * y, y, weights).sum() - at_zero
-    assert_allclose(model.log_likelihood_.sum(), constant - exact(ours), atol=0.3)
+    assert_allclose(ours, best.x, atol=0.01)
+    assert 0 < -best.fun - model.log_likelihood_.sum() < 0.2
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_rare_events_in_tiny_groups_do_not_inflate_the_variance(rng, family):
+    by, X = np.arange(3000).repeat(3), rng.normal(size=(9000, 2))
+    eta = rng.normal(-3, 1, 3000)[by] + 0.5 * X[:, 0]
+    y = rng.poisson(np.exp(eta)) if family == "poisson" else rng.binomial(1, special.expit(eta))
+    prior = fp.GLM(family, pooling="partial").fit(X, y, by=by).prior_
+    assert_allclose(prior.mean, [-3, 0.5, 0], atol=0.2)
+    assert_allclose(prior.covariance, np.diag([1, 0, 0]), atol=0.3)
 
 
 @pytest.mark.parametrize("intercept", [True, False])

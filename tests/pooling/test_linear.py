@@ -11,7 +11,7 @@ from statsmodels.regression.mixed_linear_model import MixedLM
 
 import fastprob as fp
 from benchmarks import reference
-from fastprob.pooling import search
+from fastprob.pooling import population
 
 ROOT = np.array([[1.0, 0.0, 0.0], [0.4, 0.7, 0.0], [-0.3, 0.2, 0.5]])
 
@@ -175,7 +175,7 @@ def test_no_rows_and_no_terms(rng):
 def test_a_search_that_fails_says_so(rng, monkeypatch):
     with pytest.warns(fp.FitWarning, match="not_converged"):  # too few rows to tell noise from differences
         assert np.isnan(pooled().fit([[0], [1], [0], [2]], [0, 1, 3, 1], by=[0, 0, 1, 1]).coef_se_).all()
-    monkeypatch.setattr(search, "MOST_SWEEPS", 3)
+    monkeypatch.setattr(population, "MOST_SWEEPS", 3)
     X, y, by = draw(rng, [5] * 20)
     with pytest.warns(fp.FitWarning, match="not_converged"):
         assert set(pooled().fit(X, y, by=by).status_) == {"not_converged"}
