@@ -18,6 +18,7 @@ from ..pooling.marginal import Prior, Sweep, posterior, sweep
 from ..pooling.secants import Point, correction_at
 
 _SETTLED, _HARMLESS = 1e-7, 1e-5  # steps in standard scores: the last, and one too short for the bound to judge
+_SHARE = 0.01  # of a group's first step, which may be left undone: those steps shrink as the priors converge
 _MOST_PASSES = 2000  # the usual group settles in a few, and those that have settled cost nothing
 
 
@@ -46,18 +47,19 @@ class Bound:
         """
         step = posterior(self.factors, prior)
         base, lengths, moving = np.zeros_like(step), np.ones(len(step)), np.arange(len(step))
-        costs = np.full(len(step), np.inf)
+        costs, enough = np.full(len(step), np.inf), np.zeros(len(step))
         for _ in range(_MOST_PASSES):
             trial = base + lengths[:, None, None] * step
             factors, cost = self._expand(self.rows.select(moving), prior.place(trial))
             cost += _divergences(trial)
             good = (cost < costs[moving]) | (np.isfinite(cost) & (lengths**2 * _dots(step, step) < _HARMLESS**2))
             following = posterior(factors, prior) - trial
-            secants = np.where(np.isfinite(costs[moving]), _secant_lengths(lengths, step, following), 1.0)
-            lengths = np.where(good, secants, lengths / 2)
+            first, squares = np.isinf(costs[moving]), _dots(following, following)
+            lengths = np.where(good, np.where(first, 1.0, _secant_lengths(lengths, step, following)), lengths / 2)
+            enough[moving[first]] = _SHARE**2 * np.fmin(squares[first], 1.0) + _SETTLED**2
             costs[moving[good]], self.factors[moving[good]] = cost[good], factors[good]
             base[good], step[good] = trial[good], following[good]
-            unsettled = ~(good & (_dots(step, step) < _SETTLED**2))
+            unsettled = ~(good & (squares < enough[moving]))
             moving, base, step, lengths = moving[unsettled], base[unsettled], step[unsettled], lengths[unsettled]
             if not len(moving):
                 break

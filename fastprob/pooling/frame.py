@@ -33,6 +33,8 @@ class Frame(NamedTuple):
     @staticmethod
     def of(records: Array, width: int, features: int, centred: bool) -> "Frame":
         """From every group's record."""
+        if not len(records):
+            raise ValueError('pooling="partial" has no group to learn from: every key in by is null.')
         pooled = _merge_all(records, width)
         means, weight = pooled[0, MEAN : MEAN + width], pooled[0, WEIGHT]
         rows = np.vstack([np.triu(pooled[0, square_positions(width)]), means * (not centred)])

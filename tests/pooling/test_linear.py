@@ -245,4 +245,6 @@ def test_bad_calls_leave_the_model_as_it_was(rng):
     assert_array_equal(model.coef_, before)
     with pytest.raises(ValueError, match="key= to learn_one"):
         pooled().learn_one(X[0], 1.0)
+    with pytest.raises(ValueError, match="every key in by is null"):
+        pooled(missing="drop").fit(X, y, by=by * np.nan)
     assert not hasattr(fp.LinearRegression().fit(X, y), "prior_")
