@@ -41,15 +41,14 @@ def read_only(values: Array) -> Array:
     return view
 
 
-def _check_unseen(unseen: Any) -> None:
+def check_unseen(unseen: Any) -> None:
     if unseen not in ("raise", "nan"):
         raise ValueError(f'unseen must be "raise" or "nan", not {unseen!r}.')
 
 
-class LinearModel(Saveable, BaseEstimator):  # type: ignore[misc]
-    """Subclasses provide `_schema` and `_fit`, which raise `_not_fitted()` before any data."""
+class Estimator(Saveable, BaseEstimator):  # type: ignore[misc]
+    """scikit-learn's conventions. Subclasses provide `_schema`, which raises `_not_fitted()` before any data."""
 
-    fit_intercept: bool
     missing: Missing
     unseen: Unseen
 
@@ -57,24 +56,8 @@ class LinearModel(Saveable, BaseEstimator):  # type: ignore[misc]
     def _schema(self) -> Schema:
         raise NotImplementedError
 
-    @property
-    def _fit(self) -> Fit:
-        raise NotImplementedError
-
-    def _fit_for(self, keys: Array | None, time: Any) -> tuple[Fit, Array | None]:
-        """A fit that covers these keys, and their positions in it, with -1 for unseen ones."""
-        fit = self._fit
-        return fit, None if keys is None or fit.keys is None else find(fit.keys, keys)
-
     def _parameters(self) -> dict[str, Any]:
         return dict(self.get_params(deep=False))
-
-    def _by_output(self, values: Array) -> Any:
-        """Values by model and output, as the user sees them."""
-        return self._by_model(values if self._schema.outputs else values[:, 0])
-
-    def _by_model(self, values: Array) -> Any:
-        return read_only(values) if self._schema.grouped else read_only(values)[0]
 
     def _not_fitted(self) -> Exception:
         error: Exception = NotFittedError(f"This {type(self).__name__} is not fitted yet; call fit first.")
@@ -88,10 +71,43 @@ class LinearModel(Saveable, BaseEstimator):  # type: ignore[misc]
         tags.input_tags.allow_nan = self.missing == "drop"
         return tags
 
+    @property
+    def n_features_in_(self) -> int:
+        return self._schema.features
+
+    @property
+    def feature_names_in_(self) -> Array:
+        names = self._schema.names
+        if names is None or not all(isinstance(name, str) for name in names):
+            raise AttributeError("feature_names_in_ exists for a model fitted on a table with text column names.")
+        return np.array(names, dtype=object)
+
+
+class LinearModel(Estimator):
+    """Subclasses provide `_fit` too."""
+
+    fit_intercept: bool
+
+    @property
+    def _fit(self) -> Fit:
+        raise NotImplementedError
+
+    def _fit_for(self, keys: Array | None, time: Any) -> tuple[Fit, Array | None]:
+        """A fit that covers these keys, and their positions in it, with -1 for unseen ones."""
+        fit = self._fit
+        return fit, None if keys is None or fit.keys is None else find(fit.keys, keys)
+
+    def _by_output(self, values: Array) -> Any:
+        """Values by model and output, as the user sees them."""
+        return self._by_model(values if self._schema.outputs else values[:, 0])
+
+    def _by_model(self, values: Array) -> Any:
+        return read_only(values) if self._schema.grouped else read_only(values)[0]
+
     def _training_batch(self, X: Any, given: dict[str, Any], schema: Schema | None, empty: bool = False) -> Batch:
         if self.fit_intercept not in (True, False):
             raise ValueError(f"fit_intercept must be True or False, not {self.fit_intercept!r}.")
-        _check_unseen(self.unseen)
+        check_unseen(self.unseen)
         batch = Batch(self, X, given, schema, True)
         if not batch.rows and schema is None and not empty:
             raise ValueError(f"X has no rows (shape={batch.X.shape}).")
@@ -108,7 +124,7 @@ class LinearModel(Saveable, BaseEstimator):  # type: ignore[misc]
 
     def _models(self, batch: Batch, fitted: tuple[Fit, Array | None], unseen: Unseen | None) -> tuple[Fit, Array]:
         """The fit, and which of its models each row uses."""
-        _check_unseen(unseen := unseen or self.unseen)
+        check_unseen(unseen := unseen or self.unseen)
         fit, found = fitted
         if batch.grouping is None or found is None:
             return fit, _ONE_MODEL
@@ -129,17 +145,6 @@ class LinearModel(Saveable, BaseEstimator):  # type: ignore[misc]
             check_values(batch.weights, batch.drop)
             weights = np.nan_to_num(batch.weights.to_numpy())
         return batch, predictors, np.where(np.isnan(predictors[:, 0]), 0.0, weights)
-
-    @property
-    def n_features_in_(self) -> int:
-        return self._schema.features
-
-    @property
-    def feature_names_in_(self) -> Array:
-        names = self._schema.names
-        if names is None or not all(isinstance(name, str) for name in names):
-            raise AttributeError("feature_names_in_ exists for a model fitted on a table with text column names.")
-        return np.array(names, dtype=object)
 
     @property
     def keys_(self) -> Array:

@@ -14,7 +14,11 @@ _MEANINGS = (
     "no usable rows; the fit is NaN",
     "the fit is the last iterate; raise max_iter, where a model has it, or shuffle a stream that is sorted by y",
     "no finite optimum; the fit is Firth's",
-    "some terms are not identified; the fit is the one of least norm",
+)
+_UNIDENTIFIED = "some terms are not identified; the fit is the one of least norm"
+_ADVICE = (
+    "See status_ or diagnostics(). Each group is fitted on its own rows; "
+    'with pooling="partial", where a model has it, they borrow from one another.'
 )
 
 
@@ -26,20 +30,16 @@ def name_statuses(codes: NDArray[Any]) -> NDArray[Any]:
     return _NAMES.take(codes)
 
 
-def warn_of(codes: NDArray[Any], grouped: bool) -> None:
+def warn_of(codes: NDArray[Any], grouped: bool, deficient: str = _UNIDENTIFIED, advice: str = _ADVICE) -> None:
     """One warning for all the models that are not ok, attributed to the caller of a public method."""
-    counts = np.bincount(codes, minlength=OK + 1)[:OK]
+    counts, meanings = np.bincount(codes, minlength=OK + 1)[:OK], (*_MEANINGS, deficient)
     if not counts.any():
         return
     if grouped:
-        found = "; ".join(f"{count:,} {NAMES[code]} ({_MEANINGS[code]})" for code, count in enumerate(counts) if count)
-        message = (
-            f"{counts.sum():,} of {len(codes):,} groups are not ok: {found}. See status_ or diagnostics(). "
-            'Each group is fitted on its own rows; with pooling="partial", where a model has it, they borrow from '
-            "one another."
-        )
+        found = "; ".join(f"{count:,} {NAMES[code]} ({meanings[code]})" for code, count in enumerate(counts) if count)
+        message = f"{counts.sum():,} of {len(codes):,} groups are not ok: {found}. {advice}"
     else:
-        message = f"The model is {NAMES[codes[0]]}: {_MEANINGS[codes[0]]}."
+        message = f"The model is {NAMES[codes[0]]}: {meanings[codes[0]]}."
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("fastprob."):
         frame, level = frame.f_back, level + 1
