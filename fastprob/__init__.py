@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .conjugate.normal import NormalNormal as NormalNormal
     from .conjugate.rates import GammaExponential as GammaExponential
     from .conjugate.rates import GammaPoisson as GammaPoisson
+    from .gaussian.model import MultivariateGaussian as MultivariateGaussian
     from .glm.logistic import LogisticRegression as LogisticRegression
     from .glm.regression import GLM as GLM
     from .linear.bayesian import BayesianLinearRegression as BayesianLinearRegression
@@ -40,6 +41,7 @@ _MODULES = {
     "conjugate.normal": ["NormalInverseGamma", "NormalInverseWishart", "NormalNormal"],
     "conjugate.rates": ["GammaExponential", "GammaPoisson"],
     "families": ["families"],
+    "gaussian.model": ["MultivariateGaussian"],
     "glm.logistic": ["LogisticRegression"],
     "glm.regression": ["GLM"],
     "linear.bayesian": ["BayesianLinearRegression"],

@@ -17,10 +17,32 @@ from .stream import Algebra
 from .streaming import StreamingModel
 
 
-class MomentStream(StreamingModel):
+class RowStream(StreamingModel):
+    """A model of the rows of X alone."""
+
+    _event_kernel: Any
+
+    def _learn(self, X: Any, sample_weight: Any, by: Any, time: Any) -> Batch:
+        raise NotImplementedError
+
+    def learn_one(self, x: Any, key: Any = None, *, time: Any = None) -> Self:
+        """Add one row: a number, a sequence, or a mapping from column names."""
+        stream = self._stream
+        if stream is not None and (row := as_row(x, stream.schema)) is not None:
+            kernel, head, last = self._event_kernel(), row[:-1], row[-1]
+            if self._event(
+                stream, key, time, lambda lines, slot, *fade: kernel(lines, slot, head, last, len(row), *fade)
+            ):
+                return self
+        self._learn(one_row(x, stream.schema if stream else None), None, None if key is None else [key], time)
+        return self
+
+
+class MomentStream(RowStream):
     """A model whose records are means and covariances."""
 
     _algebra = Algebra(merge_moments, slice(MEAN))
+    _event_kernel = staticmethod(learn_moments)
     _diagonal = False
 
     def _shape(self, schema: Schema) -> tuple[int, int]:
@@ -31,6 +53,10 @@ class MomentStream(StreamingModel):
 
     def update(self, X: Any, sample_weight: Any = None, by: Any = None, time: Any = None) -> Self:
         """Add rows. A 1-D `X` is one column, and a weight is a number of repeats."""
+        self._learn(X, sample_weight, by, time)
+        return self
+
+    def _learn(self, X: Any, sample_weight: Any, by: Any, time: Any) -> Batch:
         stream, forgetting = self._stream, self._forgetting()
         given = {"sample_weight": sample_weight, "by": by, "time": time}
         batch = Batch(self, X, given, stream.schema if stream else None, True, flat=True)
@@ -38,18 +64,7 @@ class MomentStream(StreamingModel):
         if batch.rows:
             ages = age_batch(forgetting, batch)
             self._add(self._new_stream(batch, reduce_to_moments(Rows(batch), self._diagonal), ages))
-        return self
-
-    def learn_one(self, x: Any, key: Any = None, *, time: Any = None) -> Self:
-        """Add one row: a number, a sequence, or a mapping from column names."""
-        stream = self._stream
-        if stream is not None and (row := as_row(x, stream.schema)) is not None:
-            kernel, head, last = learn_moments(), row[:-1], row[-1]
-            if self._event(
-                stream, key, time, lambda lines, slot, *fade: kernel(lines, slot, head, last, len(row), *fade)
-            ):
-                return self
-        return self.update(one_row(x, stream.schema if stream else None), by=None if key is None else [key], time=time)
+        return batch
 
 
 class MomentQueries:

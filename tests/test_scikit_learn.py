@@ -27,6 +27,8 @@ def expected_failures(estimator):
         fp.RidgeCV(),
         fp.RidgeCV(cv=3),
         fp.LassoCV(),
+        fp.MultivariateGaussian(),
+        fp.MultivariateGaussian(1),
         fp.LogisticRegression(),
         fp.LogisticRegression(np.inf),
         fp.LogisticRegression(solver="sgd", tol=1e-10, max_iter=1000),

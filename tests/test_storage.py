@@ -20,6 +20,8 @@ SAVED = Path(__file__).with_name("saved")
 
 
 def numbers(model):
+    if hasattr(model, "covariance_"):
+        return np.append(model.mean_, model.covariance_)
     if hasattr(model, "summary"):
         return model.summary().select_dtypes("number").to_numpy().ravel()
     parts = [

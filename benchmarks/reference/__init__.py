@@ -1,5 +1,6 @@
 """Plain NumPy twins of the kernels. Tests check answers against them, and benchmarks time them."""
 
+from .gaussian import impute, log_densities
 from .grouping import group_rows, per_group
 from .lasso import elastic_net, lasso_fold_errors, ridge_left_out_errors
 from .linear import merge_moments, moments, ridge, ridge_inference
@@ -13,10 +14,12 @@ __all__ = [
     "elastic_net",
     "firth",
     "group_rows",
+    "impute",
     "is_separated",
     "keyed_rates",
     "laplace_filter",
     "lasso_fold_errors",
+    "log_densities",
     "logistic",
     "logistic_errors",
     "marginal_log_likelihoods",

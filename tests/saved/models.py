@@ -29,6 +29,7 @@ MODELS = {
     "BetaBernoulli": lambda: fp.BetaBernoulli(2, 3).update(
         COUNTS, trials=4, by=list(zip(TABLE.key, STEPS % 3, strict=True))
     ),
+    "MultivariateGaussian": lambda: fp.MultivariateGaussian(1, decay=0.9).fit(TABLE, by="key"),
     "BetaNegativeBinomial": lambda: fp.BetaNegativeBinomial(2, 3, r=2).update(COUNTS),
     "GammaPoisson": lambda: fp.GammaPoisson(2, 1, decay=0.8).update(COUNTS, by=DAYS[STEPS % 2]),
     "GammaExponential": lambda: fp.GammaExponential(2, 1).update(Y, by=STEPS % 3),

@@ -1,0 +1,1 @@
+"""The multivariate Gaussian, and probabilistic PCA."""

@@ -1,0 +1,171 @@
+"""MultivariateGaussian: a stream of factors of X, solved on demand."""
+
+import numbers
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import DensityMixin, TransformerMixin
+
+from fastprob_kernels.distances import project
+from fastprob_kernels.events import learn_factor
+from fastprob_kernels.factors import merge_factors
+from fastprob_kernels.statistic import COUNT, MEAN, record_size
+
+from ..data.batch import Batch, Missing, Schema
+from ..data.containers import Array
+from ..estimator import Estimator, Unseen, check_unseen
+from ..forgetting import Forgetting, age_batch
+from ..moments import RowStream
+from ..passes import Rows, reduce_to_factors
+from ..stream import Algebra, Stream
+from .queries import GaussianQueries, measure_rows, warn_of_singular
+from .solved import FullGaussians, Gaussians, LowRankGaussians
+
+
+class MultivariateGaussian(GaussianQueries, TransformerMixin, DensityMixin, RowStream, Estimator):  # type: ignore[misc]
+    """The Gaussian of maximum likelihood for a stream of rows, overall or per key; or probabilistic PCA.
+
+    Parameters
+    ----------
+    n_components : int, optional
+        Keep the covariance along this many principal axes, and give all other directions one noise variance.
+        The default keeps the full covariance. It may be changed after fitting, with no need for the rows.
+    missing : "raise" or "drop"
+        "drop" leaves out rows that hold a NaN or null, and scores them NaN. `impute` takes such rows either way.
+    unseen : "raise" or "nan"
+        What to answer for a key that has no model.
+    decay : float, optional
+        Each of a key's events discounts its past by this factor.
+    half_life : number or duration, optional
+        A row's weight halves over this much `time`.
+    """
+
+    _algebra = Algebra(merge_factors, slice(MEAN))
+    _event_kernel = staticmethod(learn_factor)
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        missing: Missing = "raise",
+        unseen: Unseen = "raise",
+        decay: float | None = None,
+        half_life: Any = None,
+    ) -> None:
+        self.n_components = n_components
+        self.missing = missing
+        self.unseen = unseen
+        self.decay = decay
+        self.half_life = half_life
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, by: Any = None, time: Any = None) -> Self:
+        """Fit one Gaussian, or one for each key in `by`. A weight is a number of repeats, and `y` is ignored."""
+        stream = self._reduce(self._batch(X, sample_weight, by, time, None), Forgetting.of(self.decay, self.half_life))
+        stream.derived = self._solve(stream, *stream.everything())
+        warn_of_singular(stream.derived)
+        self._stream = stream
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None, by: Any = None, time: Any = None) -> Self:
+        """Add rows, and keys if there are new ones. The result is the fit to all the rows so far."""
+        if (batch := self._learn(X, sample_weight, by, time)).rows:
+            warn_of_singular(self._covering(batch.keys)[0])
+        return self
+
+    def transform(self, X: Any, by: Any = None, *, unseen: Unseen | None = None) -> Array:
+        """Each row's coordinates along `components_`, about the mean, as scikit-learn's PCA gives them."""
+        batch, gaussians, models = self._lookup(X, by, unseen)
+        return measure_rows(batch, models, gaussians.components, project, gaussians.means, gaussians.axes)
+
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None, by: Any = None, time: Any = None) -> Any:
+        """`fit`, then `transform` of the same rows."""
+        return self.fit(X, y, sample_weight, by, time).transform(X, by)
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """The names of the columns of `transform`."""
+        return np.array([f"component{c}" for c in range(self._components(self._schema.features))], dtype=object)
+
+    @property
+    def components_(self) -> Array:
+        """The principal axes, as orthonormal rows, widest first. The largest entry of each is positive.
+
+        An axis whose spread is rounding error, or under 1e-12 of the widest, is not determined and is given as zeros.
+        """
+        gaussians = self._gaussians
+        return np.asarray(self._attribute(gaussians.axes, gaussians.empty))
+
+    @property
+    def explained_variance_(self) -> Array:
+        """The variance along each of `components_`, noise included."""
+        gaussians = self._gaussians
+        return np.asarray(self._attribute(gaussians.spectrum[0][:, : gaussians.components] ** 2, gaussians.empty))
+
+    @property
+    def noise_variance_(self) -> Any:
+        """The mean variance along the axes that are left out; zero if there are none."""
+        gaussians = self._gaussians
+        return self._attribute(gaussians.noises**2, gaussians.empty)
+
+    @property
+    def n_obs_(self) -> Any:
+        """The number of rows used, discounted if the model forgets."""
+        return self._attribute(self._gaussians.records[:, COUNT].astype(float if self._state.forgetting else int))
+
+    def _shape(self, schema: Schema) -> tuple[int, int]:
+        return schema.features, record_size(schema.features)
+
+    def _components(self, width: int) -> int:
+        count: Any = width if self.n_components is None else self.n_components
+        if isinstance(count, bool) or not isinstance(count, numbers.Integral) or not 1 <= int(count) <= width:
+            raise ValueError(f"n_components must be None or an integer from 1 to n_features={width}, not {count!r}.")
+        return int(count)
+
+    def _batch(self, X: Any, sample_weight: Any, by: Any, time: Any, schema: Schema | None) -> Batch:
+        check_unseen(self.unseen)
+        batch = Batch(self, X, {"sample_weight": sample_weight, "by": by, "time": time}, schema, True)
+        if not batch.rows and schema is None:
+            raise ValueError(f"X has no rows (shape={batch.X.shape}).")
+        self._components(batch.schema.features)
+        return batch
+
+    def _reduce(self, batch: Batch, forgetting: Forgetting | None) -> Stream:
+        ages = age_batch(forgetting, batch)
+        return self._new_stream(batch, reduce_to_factors(Rows(batch)), ages)
+
+    def _learn(self, X: Any, sample_weight: Any, by: Any, time: Any) -> Batch:
+        stream, forgetting = self._stream, self._forgetting()
+        batch = self._batch(X, sample_weight, by, time, stream.schema if stream else None)
+        if batch.rows:
+            self._add(self._reduce(batch, forgetting))
+        return batch
+
+    def _solve(self, stream: Stream, keys: Array | None, records: Array) -> Gaussians:
+        components = self._components(stream.width)
+        kind = FullGaussians if components == stream.width else LowRankGaussians
+        return kind(keys, records, stream.width, components)
+
+    @property
+    def _state(self) -> Stream:
+        if self._stream is None:
+            raise self._not_fitted()
+        return self._stream
+
+    @property
+    def _schema(self) -> Schema:
+        return self._state.schema
+
+    @property
+    def _gaussians(self) -> Gaussians:
+        stream = self._state
+        with stream:
+            gaussians: Gaussians | None = stream.derived
+            if gaussians is None or gaussians.components != self._components(stream.width):
+                gaussians = stream.derived = self._solve(stream, *stream.everything())
+            return gaussians
+
+    def _covering(self, keys: Array | None) -> tuple[Gaussians, Array]:
+        stream = self._state
+        if keys is None or stream.derived:
+            return super()._covering(keys)
+        seen, records = stream.take(keys)  # solving a few keys must not cost a solve of them all
+        return self._solve(stream, keys, records), np.where(seen, np.arange(len(keys)), -1)
