@@ -6,15 +6,19 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from . import families as families
     from . import priors as priors
+    from .coherence import dutch_book as dutch_book
+    from .comparison.verdict import compare as compare
     from .conjugate.base import ExponentialFamily as ExponentialFamily
     from .conjugate.counts import BetaBernoulli as BetaBernoulli
     from .conjugate.counts import BetaNegativeBinomial as BetaNegativeBinomial
     from .conjugate.dirichlet import DirichletCategorical as DirichletCategorical
+    from .conjugate.fixed import Fixed as Fixed
     from .conjugate.normal import NormalInverseGamma as NormalInverseGamma
     from .conjugate.normal import NormalInverseWishart as NormalInverseWishart
     from .conjugate.normal import NormalNormal as NormalNormal
     from .conjugate.rates import GammaExponential as GammaExponential
     from .conjugate.rates import GammaPoisson as GammaPoisson
+    from .decisions.deciding import decide as decide
     from .gaussian.model import MultivariateGaussian as MultivariateGaussian
     from .glm.logistic import LogisticRegression as LogisticRegression
     from .glm.regression import GLM as GLM
@@ -35,11 +39,15 @@ if TYPE_CHECKING:
 
 # Numba and scikit-learn take a second or two to import, so each name loads when it is first used.
 _MODULES = {
+    "coherence": ["dutch_book"],
+    "comparison.verdict": ["compare"],
     "conjugate.base": ["ExponentialFamily"],
     "conjugate.counts": ["BetaBernoulli", "BetaNegativeBinomial"],
     "conjugate.dirichlet": ["DirichletCategorical"],
+    "conjugate.fixed": ["Fixed"],
     "conjugate.normal": ["NormalInverseGamma", "NormalInverseWishart", "NormalNormal"],
     "conjugate.rates": ["GammaExponential", "GammaPoisson"],
+    "decisions.deciding": ["decide"],
     "families": ["families"],
     "gaussian.model": ["MultivariateGaussian"],
     "glm.logistic": ["LogisticRegression"],

@@ -1,5 +1,6 @@
 """Mixtures of distributions, many at once, which scipy.stats does not offer."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,14 +20,43 @@ def mixed_std(weights: Array, means: Array, stds: Array) -> Array:
     return np.asarray(np.hypot.reduce(np.sqrt(weights) * np.where(weights == 0, 0.0, spreads), axis=-1))
 
 
+def is_discrete(distribution: Any) -> bool:
+    return hasattr(distribution, "pmf")
+
+
+class Assortment:
+    """Distributions of any families, side by side on a last axis, to serve as the components of a `Mixture`."""
+
+    def __init__(self, parts: list[Any]) -> None:
+        self.parts = parts
+
+    def __getattr__(self, name: str) -> Callable[..., Array]:
+        """Each part's answer. An argument has a last axis of length one."""
+        if name not in ("pdf", "logpdf", "pmf", "logpmf", "cdf", "sf", "ppf", "isf", "mean", "std"):
+            raise AttributeError(name)
+        return lambda *x: side_by_side([getattr(part, name)(*(each[..., 0] for each in x)) for part in self.parts])
+
+    def support(self) -> tuple[Array, ...]:
+        return tuple(side_by_side(ends) for ends in zip(*(part.support() for part in self.parts), strict=True))
+
+
+def side_by_side(arrays: Any) -> Array:
+    return np.stack(np.broadcast_arrays(*arrays), axis=-1)
+
+
 class Mixture:
     """An array of mixtures, with the methods of a frozen continuous scipy.stats distribution.
 
-    `components` is such a distribution, whose last axis runs over the components, as does that of `weights`.
+    `components` is such a distribution, or an `Assortment`. Its last axis runs over them, as does that of `weights`.
     """
 
     def __init__(self, weights: Array, components: Any) -> None:
-        self.weights, self.components = np.broadcast_to(weights, np.shape(components.cdf(0))), components
+        shape = np.broadcast_shapes(np.shape(weights), np.shape(components.cdf(np.zeros(1))))
+        self.weights, self.components = np.broadcast_to(weights, shape), components
+
+    def support(self) -> tuple[Array, Array]:
+        (bottom, top), absent = self.components.support(), self.weights == 0
+        return np.where(absent, np.inf, bottom).min(axis=-1), np.where(absent, -np.inf, top).max(axis=-1)
 
     def _average(self, function: Any, x: Any) -> Array:
         return average(self.weights, function(np.asarray(x)[..., None]))
@@ -99,6 +129,8 @@ class Mixture:
         def chosen(parameter: Any) -> Array:
             return np.take_along_axis(np.broadcast_to(parameter, (*shape, self.weights.shape[-1])), picks, -1)[..., 0]
 
+        if isinstance(parts, Assortment):
+            return chosen(side_by_side([part.rvs(size=shape, random_state=generator) for part in parts.parts]))
         named = {name: chosen(value) for name, value in parts.kwds.items()}
         return np.asarray(parts.dist.rvs(*map(chosen, parts.args), size=shape, random_state=generator, **named))
 
@@ -114,15 +146,50 @@ class CountMixture(Mixture):
 
     def _invert(self, tail: Any, inverse: Any, sign: int, probability: Any) -> Array:
         """The least count that reaches the probability, by doubling and then bisection."""
-        probability, (bottom, top) = np.asarray(probability, float), self.components.support()
-        low, top = bottom.min(axis=-1) - 1 + 0 * probability * self.mean(), top.max(axis=-1)
-        high = np.where(probability == (sign > 0), top, np.minimum(np.ceil(self.mean()), top)) + 0 * low
+        probability, (bottom, top) = np.asarray(probability, float), self.support()
+        if np.isinf(bottom).any():
+            bottom = inverse(probability[..., None]).min(axis=-1)
+        low, mean = bottom - 1 + 0 * probability * self.cdf(0), np.nan_to_num(self.mean(), posinf=0.0, neginf=0.0)
+        high = np.where(probability == (sign > 0), top, np.clip(np.ceil(mean), low + 1, top))
         while (short := (sign * (tail(high) - probability) < 0) & (high < top)).any():
-            low, high = np.where(short, high, low), np.where(short, np.minimum(2 * high + 1, top), high)
+            low, high = np.where(short, high, low), np.where(short, np.minimum(high + np.abs(high) + 1, top), high)
         while (moving := ((middle := np.floor((low + high) / 2)) > low) & (middle < high)).any():
             short = sign * (tail(middle) - probability) < 0
             low, high = np.where(moving & short, middle, low), np.where(moving & ~short, middle, high)
-        return np.where((probability >= 0) & (probability <= 1), high, np.nan)
+        return np.where((probability >= 0) & (probability <= 1) & ~np.isnan(low), high, np.nan)
+
+
+class VectorMixture:
+    """A mixture of multivariate scipy.stats distributions, whose weights are on the last axis."""
+
+    def __init__(self, weights: Array, parts: list[Any]) -> None:
+        self.weights, self.parts = weights, parts
+
+    def _log_average(self, method: str, x: Any) -> Array:
+        logs = side_by_side([getattr(part, method)(x) for part in self.parts])
+        return np.asarray(logsumexp(logs, axis=-1, b=self.weights))
+
+    def logpdf(self, x: Any) -> Array:
+        return self._log_average("logpdf", x)
+
+    def pdf(self, x: Any) -> Array:
+        return np.asarray(np.exp(self.logpdf(x)))
+
+    def logpmf(self, x: Any) -> Array:
+        return self._log_average("logpmf", x)
+
+    def pmf(self, x: Any) -> Array:
+        return np.asarray(np.exp(self.logpmf(x)))
+
+    def mean(self) -> Array:
+        return average(self.weights[..., None, :], side_by_side([vector_mean(part) for part in self.parts]))
+
+
+def vector_mean(distribution: Any) -> Any:
+    """scipy's multivariate distributions each give theirs in a different way."""
+    if not hasattr(distribution, "mean"):  # a t
+        return distribution.loc * (1.0 if distribution.df > 1 else np.nan)
+    return distribution.mean() if callable(distribution.mean) else distribution.mean
 
 
 def pick(weights: Array, shape: tuple[int, ...], generator: np.random.Generator) -> Array:
@@ -135,3 +202,20 @@ def location_scale(means: Array, scales: Array, freedom: Array | None) -> Any:
     from scipy import stats
 
     return stats.norm(means, scales) if freedom is None else stats.t(freedom, means, scales)
+
+
+def class_chances(source: Any, count: int) -> Array:
+    """The probabilities of `count` classes, on the last axis: as given, or from a distribution of codes or counts."""
+    if hasattr(source, "ppf"):
+        if not is_discrete(source):
+            raise ValueError("A continuous distribution gives no class probabilities.")
+        chances = np.moveaxis(source.pmf(np.arange(count).reshape(-1, *(1,) * np.ndim(source.cdf(0)))), 0, -1)
+    else:
+        chances = np.asarray(vector_mean(source) if hasattr(source, "logpmf") or hasattr(source, "logpdf") else source)
+    if chances.shape[-1:] != (count,) or chances.dtype.kind not in "biuf":
+        raise ValueError(
+            f"Expected {count} class probabilities on the last axis, not {chances.dtype} of shape {chances.shape}."
+        )
+    if (chances < 0).any() or (np.abs(chances.sum(axis=-1) - 1) > 1e-6).any():
+        raise ValueError(f"The probabilities of the {count} classes must be at least 0, and sum to 1.")
+    return np.asarray(chances, float)

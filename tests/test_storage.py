@@ -24,6 +24,8 @@ def numbers(model):
         return np.append(model.mean_, model.covariance_)
     if hasattr(model, "summary"):
         return model.summary().select_dtypes("number").to_numpy().ravel()
+    if isinstance(model, fp.Fixed):
+        return model.log_evidence()
     parts = [
         part for result in (model.mean(), model.var()) for part in (result if isinstance(result, tuple) else [result])
     ]

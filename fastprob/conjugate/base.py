@@ -2,26 +2,20 @@
 
 import inspect
 import math
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
 from fastprob_kernels.statistic import WEIGHT
-from fastprob_kernels.sums import merge_sums
 
-from ..data.batch import Batch, Missing, Schema
+from ..data.batch import Missing, Schema
 from ..data.containers import Array
-from ..data.events import one_row
-from ..forgetting import Forgetting, age_batch, refuse_if_forgetful
-from ..stream import Algebra
-from ..streaming import StreamingModel
 from .comparing import chance_of_largest
-from .sums import LOG_BASE, NU, TAU, add_to, sum_statistics
+from .observations import NUMBER, ObservationStream
+from .sums import LOG_BASE, NU, TAU
 
-_NUMBER = int | float | np.integer | np.floating | np.bool_
 
-
-class ExponentialFamily(StreamingModel):
+class ExponentialFamily(ObservationStream):
     """The base of the conjugate models. Subclass it for a family of your own.
 
     A prior is pseudo-observations `(tau, nu)`, rows add their sufficient statistics to them, and the evidence is a
@@ -41,18 +35,14 @@ class ExponentialFamily(StreamingModel):
     missing : "raise" or "drop"
     """
 
-    support: ClassVar[str] = "finite numbers"  # for error messages
-    _extras: ClassVar[tuple[str, ...]] = ()  # other arguments with a value for each row
-    _outcomes = 0  # if not 0, x with no extras is one of range(_outcomes)
-    _algebra = Algebra(merge_sums, slice(None))
+    _learned_prior = False  # by `fit_prior`, which flatters the evidence
 
     def __init__(
         self, *, decay: float | None = None, half_life: Any = None, missing: Missing = "raise", **parameters: Any
     ) -> None:
         if unknown := parameters.keys() - inspect.signature(type(self)).parameters.keys():
             raise TypeError(f"{type(self).__name__} has no parameter {min(unknown)!r}.")
-        Forgetting.of(decay, half_life)
-        self.decay, self.half_life, self.missing = decay, half_life, missing
+        super().__init__(decay, half_life, missing)
         self.parameters = parameters  # the prior's; `fit_prior` replaces them
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -65,18 +55,10 @@ class ExponentialFamily(StreamingModel):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self._parameters().items())})"
 
-    # What a family defines.
+    # What a family defines, with `statistics` and `in_support`.
 
     def prior(self) -> tuple[Any, Any]:
         """The prior's `tau`, a number or a vector, and `nu`."""
-        raise NotImplementedError
-
-    def in_support(self, x: Any, **extras: Any) -> Any:
-        """Which of these finite observations are possible."""
-        return True
-
-    def statistics(self, x: Any, **extras: Any) -> tuple[Any, Any, Any]:
-        """What each observation adds to `tau` and to `nu`, and the log of its density's parameter-free factor."""
         raise NotImplementedError
 
     def log_normaliser(self, tau: Any, nu: Any) -> Any:
@@ -143,66 +125,30 @@ class ExponentialFamily(StreamingModel):
     def _log_base(self, records: Array) -> Any:
         return records[..., LOG_BASE]
 
-    def _chosen(self, keys: Any, time: Any) -> Array:
-        records, stacked = self._select(keys, time)
-        return records if stacked else records[0]
-
-    # Learning.
-
-    def update(self, x: Any, sample_weight: Any = None, by: Any = None, time: Any = None, **extras: Any) -> Self:
-        """Add observations. A weight is a number of repeats. Nothing changes if any is outside the support."""
-        self._check_extras(extras)
-        stream, forgetting = self._stream, self._forgetting()
-        given = {"sample_weight": sample_weight, "by": by, "time": time, **dict.fromkeys(self._extras), **extras}
-        batch = Batch(
-            self, x if hasattr(x, "__len__") else [x], given, stream.schema if stream else None, True, flat=True
-        )
-        batch.X.argument = "x"
-        self._check_batch(batch)
-        if batch.rows:
-            columns = {name: batch.per_row(given[name], name) for name in self._extras if given[name] is not None}
-            ages = age_batch(forgetting, batch, *columns.values())
-            self._add(self._new_stream(batch, sum_statistics(self, batch, columns, self._shape(batch.schema)[1]), ages))
-        return self
-
-    def _check_extras(self, extras: dict[str, Any]) -> None:
-        for name in extras:
-            if name not in self._extras:
-                raise TypeError(f"{type(self).__name__} takes no argument {name!r}.")
-
-    def _check_batch(self, batch: Batch) -> None:
-        if batch.X.shape[1:] not in ((), (1,)):
-            raise ValueError(f"x must be one column, but has shape {batch.X.shape}.")
-
-    def learn_one(self, x: Any, key: Any = None, *, time: Any = None, **extras: Any) -> Self:
-        """Add one observation."""
-        self._check_extras(extras)
-        stream, extras = self._stream, {name: value for name, value in extras.items() if value is not None}
-        if stream and all(isinstance(value, _NUMBER) and math.isfinite(value) for value in (x, *extras.values())):
-            value, numbers = np.float64(x), {name: np.float64(value) for name, value in extras.items()}
-            if self.in_support(value, **numbers):
-                statistics = self.statistics(value, **numbers)
-                if self._event(stream, key, time, lambda lines, slot, *fade: add_to(lines[slot], statistics, *fade)):
-                    return self
-        rows = {name: [value] for name, value in extras.items()}
-        return self.update(
-            one_row(x, None) if hasattr(x, "keys") else [x], by=None if key is None else [key], time=time, **rows
-        )
-
     def fit_prior(self) -> Self:
         """Replace the prior by the one under which all the keys' data is likeliest (empirical Bayes)."""
         records, stacked = self._select(None, None)
         records = records[records[:, WEIGHT] > 0]
         if not stacked or len(records) < 2:
             raise ValueError("fit_prior needs data for at least two keys.")
-        self.parameters = self._fitted_prior(records)
+        self.parameters, self._learned_prior = self._fitted_prior(records), True
         return self
 
-    # Queries.
+    def merge(self, other: Self) -> Self:
+        """A new model of both sets of rows, with keys aligned. The prior counts once."""
+        result = super().merge(other)
+        result._learned_prior = self._learned_prior or other._learned_prior
+        return result
 
-    def count(self, *, keys: Any = None, time: Any = None) -> Any:
-        """The number of observations, or their total weight."""
-        return self._chosen(keys, time)[..., WEIGHT].copy()[()]
+    def _export(self) -> dict[str, Any] | None:
+        state = super()._export()
+        return state and {**state, "learned_prior": self._learned_prior}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        super()._restore(state)
+        self._learned_prior = bool(state.get("learned_prior"))
+
+    # Queries.
 
     def mean(self, *, keys: Any = None, time: Any = None) -> Any:
         """The parameter's posterior mean."""
@@ -242,11 +188,6 @@ class ExponentialFamily(StreamingModel):
         """The next observation's distribution, as a frozen one of scipy.stats."""
         return self.predictive_distribution(*self._updated(self._chosen(keys, time)), **extras)
 
-    def log_evidence(self, *, keys: Any = None) -> Any:
-        """The log probability of the observations, with every constant."""
-        refuse_if_forgetful(self._forgetting(), "The evidence")
-        return self._evidence(self._chosen(keys, None))
-
     def prob_best(self, *, keys: Any = None, time: Any = None) -> Array:
         """Each key's posterior probability of having the largest parameter, by quadrature."""
         records = self._chosen(keys, time)
@@ -257,7 +198,7 @@ class ExponentialFamily(StreamingModel):
 
 def positive(**parameters: Any) -> dict[str, Any]:
     for name, value in parameters.items():
-        if not isinstance(value, _NUMBER) or not 0 < value < math.inf:
+        if not isinstance(value, NUMBER) or not 0 < value < math.inf:
             raise ValueError(f"{name} must be a positive number, not {value!r}.")
     return {name: float(value) for name, value in parameters.items()}
 

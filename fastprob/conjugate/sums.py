@@ -14,7 +14,7 @@ from ..data.numeric import Numeric, check_values
 from ..parallel import run_each
 
 if TYPE_CHECKING:
-    from .base import ExponentialFamily
+    from .observations import ObservationStream
 
 LOG_BASE, NU, TAU = 0, 2, 3
 _BLOCK_VALUES = 2**17  # a block of statistics stays in cache
@@ -42,7 +42,7 @@ def _whole(values: Numeric) -> Array:
     return values.blocks[0][0] if len(values.blocks) == len(values.blocks[0]) == 1 else values.to_numpy()
 
 
-def sum_statistics(family: "ExponentialFamily", batch: Batch, extras: dict[str, Numeric], size: int) -> Array:
+def sum_statistics(family: "ObservationStream", batch: Batch, extras: dict[str, Numeric], size: int) -> Array:
     """Each group's record. The rows go in stripes that depend on the data alone, so threads cannot change a sum."""
     groups = 1 if batch.keys is None else len(batch.keys)
     simple = family._outcomes and batch.weights is None and not extras and len(batch.X.shape) == 1

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 import fastprob as fp
 from fastprob.priors import Gaussian, InverseGamma
@@ -34,6 +35,7 @@ MODELS = {
     "GammaPoisson": lambda: fp.GammaPoisson(2, 1, decay=0.8).update(COUNTS, by=DAYS[STEPS % 2]),
     "GammaExponential": lambda: fp.GammaExponential(2, 1).update(Y, by=STEPS % 3),
     "DirichletCategorical": lambda: fp.DirichletCategorical({"007": 1, "é": 2}).update(TABLE.key),
+    "Fixed": lambda: fp.Fixed(stats.t(4, scale=2.0)).update(Y, by=TABLE.key),
     "NormalNormal": lambda: fp.NormalNormal(0, 4, 1).update(Y),
     "NormalInverseGamma": lambda: fp.NormalInverseGamma(0, 1, 2, 2).update(Y, by=TABLE.key),
     "NormalInverseWishart": lambda: fp.NormalInverseWishart([0, 1], 1, 5, np.eye(2)).update(X),

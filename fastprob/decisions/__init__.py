@@ -1,0 +1,1 @@
+"""Choosing the action of least expected loss."""
