@@ -10,7 +10,7 @@ from fastprob_kernels.statistic import MEAN, WEIGHT, body, position, record_size
 
 from .data.batch import Batch, Missing, Schema
 from .data.containers import Array
-from .data.events import as_row, one_row
+from .data.events import as_row, one_row, one_value
 from .forgetting import Forgetting, age_batch
 from .passes import Rows, reduce_to_moments
 from .stream import Algebra
@@ -34,7 +34,7 @@ class RowStream(StreamingModel):
                 stream, key, time, lambda lines, slot, *fade: kernel(lines, slot, head, last, len(row), *fade)
             ):
                 return self
-        self._learn(one_row(x, stream.schema if stream else None), None, None if key is None else [key], time)
+        self._learn(one_row(x, stream.schema if stream else None), None, one_value(key), one_value(time))
         return self
 
 

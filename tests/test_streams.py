@@ -230,3 +230,9 @@ def test_keys_of_another_width_or_class_find_their_own():
     assert (list(model.keys_), list(model.count())) == (["a", "b", "bb"], [1, 2, 1])
     narrow = fp.GammaPoisson().update([1], by=np.array([1], "i1"))
     assert list(narrow.count(keys=np.array([257, 1.5, 1]))) == [0, 0, 1]
+
+
+def test_an_events_key_and_time_are_never_column_names():
+    x, when = {"a": 1.0, "b": 2.0}, {"key": "a", "time": "2026-03-01"}
+    for model in (fp.Ridge(half_life="1D").learn_one(x, 1.0, **when), fp.Moments(half_life="1D").learn_one(x, **when)):
+        assert model.keys_.tolist() == ["a"]

@@ -10,7 +10,7 @@ from fastprob_kernels.sums import merge_sums
 
 from ..data.batch import Batch, Missing
 from ..data.containers import Array
-from ..data.events import one_row
+from ..data.events import one_row, one_value
 from ..forgetting import Forgetting, age_batch, refuse_if_forgetful
 from ..stream import Algebra
 from ..streaming import StreamingModel
@@ -81,7 +81,7 @@ class ObservationStream(StreamingModel):
                     return self
         rows = {name: [value] for name, value in extras.items()}
         return self.update(
-            one_row(x, None) if hasattr(x, "keys") else [x], by=None if key is None else [key], time=time, **rows
+            one_row(x, None) if hasattr(x, "keys") else [x], by=one_value(key), time=one_value(time), **rows
         )
 
     def count(self, *, keys: Any = None, time: Any = None) -> Any:

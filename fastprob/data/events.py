@@ -41,3 +41,8 @@ def one_row(x: Any, schema: Schema | None) -> Any:
     if isinstance(x, np.ndarray):
         return np.atleast_1d(x)[None]
     return [x] if hasattr(x, "__len__") and not isinstance(x, str) else [[x]]
+
+
+def one_value(value: Any) -> Any:
+    """The event's label, key or time as a batch's, in a form that cannot be taken for the name of a column."""
+    return None if value is None else np.array([value], object) if isinstance(value, str) else [value]

@@ -14,7 +14,7 @@ from fastprob_kernels.status import STATUS
 
 from ..data.batch import Batch, Schema
 from ..data.containers import Array
-from ..data.events import FLOAT64, as_row, one_row
+from ..data.events import FLOAT64, as_row, one_row, one_value
 from ..data.keys import find
 from ..estimator import LinearModel, Unseen, r_squared
 from ..fit import Fit
@@ -133,8 +133,8 @@ class GaussianLinearModel(RegressorMixin, StreamingModel, LinearModel):  # type:
                     return self
         given = {
             "y": one_row(y, None) if np.ndim(y) or hasattr(y, "keys") else [y],
-            "by": None if key is None else [key],
-            "time": time,
+            "by": one_value(key),
+            "time": one_value(time),
         }
         self._learn(one_row(x, stream.schema if stream else None), given)
         return self

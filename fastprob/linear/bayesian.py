@@ -11,7 +11,7 @@ from fastprob_kernels.statistic import WEIGHT
 
 from ..data.batch import Batch, Missing, Schema
 from ..data.containers import Array
-from ..data.events import FLOAT64, as_row, one_row
+from ..data.events import FLOAT64, as_row, one_row, one_value
 from ..data.grouping import is_lone, selected_keys
 from ..distributions import Mixture, average, location_scale, mixed_std
 from ..estimator import Unseen, for_each_row, predict_rows, unseen_key
@@ -183,7 +183,7 @@ class BayesianLinearRegression(GaussianLinearModel):
                 if slot >= 0 or belief.proper:
                     records = stream.select(key, time)[0] if slot >= 0 else np.zeros((1, stream.size))
                     return kernel(belief.update(records)[0], 0, row, stream.width, 0)
-        means = self.predict(one_row(x, stream.schema if stream else None), None if key is None else [key], time=time)
+        means = self.predict(one_row(x, stream.schema if stream else None), one_value(key), time=time)
         return means[0] if means.ndim > 1 else float(means[0])
 
     def sample_coef(
