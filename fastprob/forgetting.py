@@ -18,6 +18,10 @@ from .parallel import share
 _NO_TIMES = np.empty(0)
 
 
+class UndefinedError(ValueError, AttributeError):
+    """This model has no such thing. scikit-learn asks `hasattr` of everything, to list it or to see if it streams."""
+
+
 class Ages(NamedTuple):
     clocks: Array
     counts: Array  # of rows, discounted
@@ -82,4 +86,4 @@ def age_batch(forgetting: Forgetting | None, batch: Batch, *others: Numeric) -> 
 
 def refuse_if_forgetful(forgetful: Any, what: str) -> None:
     if forgetful:
-        raise ValueError(f"{what} is undefined for a model that forgets (decay= or half_life=).")
+        raise UndefinedError(f"{what} is undefined for a model that forgets (decay= or half_life=).")

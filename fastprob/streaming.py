@@ -41,7 +41,7 @@ class StreamingModel(Saveable):
     def _check_settings(self) -> None:
         if self._stream:
             for name, value in self._settings().items():
-                if not _same(value, self._stream.settings[name]):
+                if value is not (first := self._stream.settings[name]) and not _same(value, first):
                     raise ValueError(f"{name} has changed since this model began to learn; start again to change it.")
 
     def _forgetting(self) -> Forgetting | None:

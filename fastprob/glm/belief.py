@@ -15,6 +15,7 @@ from fastprob_kernels.statistic import COUNT, MEAN, WEIGHT, body, record_size
 from fastprob_kernels.status import EMPTY, ITERATIONS, NOT_CONVERGED, OK, RANK, STATUS
 
 from ..data.containers import Array
+from ..forgetting import UndefinedError
 from ..parallel import share
 from ..passes import Rows, solve_cost
 from .fit import NewtonFit
@@ -227,7 +228,7 @@ class StreamFit(NewtonFit):
         return "posterior"
 
     def _require_likelihood(self) -> NoReturn:
-        raise ValueError(
+        raise UndefinedError(
             "The deviance, likelihood, evidence, AIC and BIC are undefined for a GLM that learns from a stream, as it "
             "keeps no rows to measure them on; use fit, with no decay or half_life."
         )

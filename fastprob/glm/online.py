@@ -17,11 +17,11 @@ from fastprob_kernels.status import OK
 
 from ..data.batch import Batch, Schema
 from ..data.containers import Array
-from ..data.events import FLOAT64, as_row, one_row
+from ..data.events import FLOAT64, as_row, one_row, one_value
 from ..data.keys import find
 from ..data.numeric import Numeric, numeric
 from ..fit import Fit
-from ..forgetting import Forgetting, age_batch, check_time
+from ..forgetting import Forgetting, UndefinedError, age_batch, check_time
 from ..passes import Rows
 from ..priors import Gaussian
 from ..status import warn_of
@@ -39,10 +39,6 @@ REAL = float, int, np.floating, np.integer, np.bool_
 _NOTHING_LEFT = 1e-30  # of a batch that is long past
 
 
-class _UnavailableError(ValueError, AttributeError):
-    """scikit-learn streams to whatever has the attribute `partial_fit`."""
-
-
 class if_streaming:
     """A method that exists only where the model can learn from a stream; asking for it elsewhere says why not."""
 
@@ -55,7 +51,7 @@ class if_streaming:
         try:
             model._require_streaming()
         except ValueError as error:
-            raise _UnavailableError(str(error)) from None
+            raise UndefinedError(str(error)) from None
         return MethodType(self.method, model)
 
 
@@ -206,19 +202,22 @@ class OnlineModel(StreamingModel, NewtonModel):
     def _learn_one(self, x: Any, y: Any, key: Any, time: Any, weight: Any, offset: float | None) -> bool:
         """False leaves the event to the batch path, which drops it or explains it. So does an `offset` of None."""
         stream: Any = self._stream
-        if type(x) is ndarray and x.dtype is FLOAT64 and x.ndim == 1 and time is None and type(weight) is float:
+        if stream is None or offset is None or not (type(weight) is float or isinstance(weight, REAL)):
+            return False
+        row = x if type(x) is ndarray and x.dtype is FLOAT64 and x.ndim == 1 else as_row(x, stream.schema)
+        if row is None:
+            return False
+        if time is None:
             try:
                 slot = stream.express[key]
                 stream.derived = None
-                if stream.learn_kernel(stream.lines, slot, stream.prepared.model, x, y, offset, weight, 1.0, 1.0):
+                if stream.learn_kernel(stream.lines, slot, stream.prepared.model, row, y, offset, weight, 1.0, 1.0):
                     return True
-            except (AttributeError, KeyError, TypeError):  # no stream, a new key, no kernel or no offset
+            except (AttributeError, KeyError, TypeError):  # a new key, or no kernel
                 pass
-        if stream is None or offset is None or not isinstance(weight, REAL):
-            return False
-        belief, row, kernel = _belief(stream), as_row(x, stream.schema), learn_event()
+        belief, kernel = _belief(stream), learn_event()
         sound = belief.lowest <= y <= belief.highest and weight > 0 and abs(y) + abs(offset) + weight < LARGEST
-        if row is None or not sound or math.isnan(event_eta()(belief.model, 0, belief.model, row)):
+        if not sound or math.isnan(event_eta()(belief.model, 0, belief.model, row)):
             return False
         event = belief.model, row, y, offset, float(weight)
         if learned := self._event(stream, key, time, lambda lines, slot, *fade: kernel(lines, slot, *event, *fade)):
@@ -228,8 +227,8 @@ class OnlineModel(StreamingModel, NewtonModel):
     def _learn_row(self, x: Any, y: Any, key: Any, weight: Any, others: dict[str, Any], **extras: Any) -> Self:
         """An event as a batch of one."""
         schema = self._schema if self.__sklearn_is_fitted__() else None
-        weights = None if type(weight) is float and weight == 1 else [weight]
-        given = {"y": [y], "sample_weight": weights, "by": None if key is None else [key], **others}
+        given = {name: one_value(value) for name, value in {"by": key, **others}.items()}
+        given |= {"y": [None] if y is None else one_value(y), "sample_weight": [weight]}
         return self._learn(one_row(x, schema), given, **extras)
 
     def _eta_of(self, x: Any, key: Any, time: Any) -> float:
@@ -259,7 +258,7 @@ class OnlineModel(StreamingModel, NewtonModel):
 
     def _for_row(self, x: Any, key: Any) -> tuple[Self, Any, Any]:
         """A model that can answer, and the event as its X and by."""
-        by = None if key is None else [key]
+        by = one_value(key)
         if self.__sklearn_is_fitted__():
             return self, one_row(x, self._schema), by
         X = one_row(x, None)

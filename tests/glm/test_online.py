@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
 from sklearn.exceptions import NotFittedError
+from sklearn.multiclass import OneVsRestClassifier
 
 import fastprob as fp
 from benchmarks import reference
@@ -199,6 +200,13 @@ def test_a_logistic_bandit_learns_from_the_prior(rng):
     assert np.mean(regrets[300:]) < 0.02
 
 
+def test_an_events_text_is_never_a_column_name():
+    model = fp.LogisticRegression(half_life="1D")
+    model.learn_one({"a": 1.0, "b": 0.0}, "a", "b", classes=["a", "b"], time="2026-03-01")
+    assert model.keys_.tolist() == ["b"]
+    assert model.predict_one({"a": 1.0, "b": 0.0}, "b", time="2026-03-02") == "a"
+
+
 def test_answers_before_any_data():
     model = fp.GLM("poisson", prior=Gaussian([1, 2]))
     assert model.predict_one([1, 1], "key") == pytest.approx(np.exp(3))
@@ -295,6 +303,12 @@ def test_what_cannot_stream_says_why(model, reason):
 
 
 def test_many_classes_are_refused():
+    assert (
+        OneVsRestClassifier(fp.LogisticRegression())
+        .partial_fit(np.eye(3), [0, 1, 2], [0, 1, 2])
+        .score(np.eye(3), [0, 1, 2])
+        == 1
+    )
     with pytest.raises(ValueError, match="two classes only"):
         fp.LogisticRegression().partial_fit(np.eye(3), [0, 1, 2])
     with pytest.raises(ValueError, match="two classes only"):
@@ -334,5 +348,6 @@ def test_measures_of_the_whole_fit_are_refused(rng):
     for name in ("deviance_", "null_deviance_", "log_likelihood_", "aic_", "bic_", "log_evidence"):
         with pytest.raises(ValueError, match="undefined"):
             getattr(model, name)()
+    assert "coef_" in model._repr_html_()  # which asks for every attribute
     assert list(model.diagnostics()) == ["status", "n_obs", "rank", "drift"]
     assert set(model.summary().cov_type) == {"posterior"}
