@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint docs bench
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/flights.py
@@ -12,6 +12,9 @@ lint: .venv-test/ready
 	.venv-test/bin/ruff check .
 	.venv-test/bin/ruff format --check .
 	.venv-test/bin/mypy
+
+docs: .venv-test/ready
+	.venv-test/bin/mkdocs build --strict
 
 # A pinned OpenBLAS kernel would slow the rivals.
 bench: .venv-bench/ready

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from . import families as families
+    from . import plot as plot
     from . import priors as priors
     from .coherence import dutch_book as dutch_book
     from .comparison.verdict import compare as compare
@@ -58,6 +59,7 @@ _MODULES = {
     "linear.regression": ["LinearRegression", "Ridge"],
     "moments": ["Moments"],
     "parallel": ["get_num_threads", "set_num_threads"],
+    "plot": ["plot"],
     "priors": ["priors"],
     "rolling.api": ["rolling_moments", "rolling_regression"],
     "status": ["FitWarning"],
@@ -65,7 +67,7 @@ _MODULES = {
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 if not TYPE_CHECKING:
-    __all__ = sorted(_HOMES)
+    __all__ = sorted(_HOMES.keys() - {"plot"})  # which needs an extra
 
 
 def __getattr__(name: str) -> Any:

@@ -1,7 +1,11 @@
+import os
+
 import numpy as np
 import pytest
 
 import fastprob as fp
+
+os.environ["MPLBACKEND"] = "agg"
 
 
 @pytest.fixture

@@ -1,4 +1,5 @@
 import re
+import runpy
 
 import pytest
 
@@ -34,6 +35,28 @@ def test_the_flight_stream_beats_the_base_rate_and_equals_a_batch():
     own, pooled = (float(value) for value in re.findall(r"Brier score (\S+)", output))
     assert own < pooled
     assert float(re.search(r"largest difference (\S+)", output)[1]) < 1e-9
+
+
+@pytest.mark.parametrize(
+    ("name", "holds"),
+    [
+        ("coin", lambda n: n[-2:] == pytest.approx([2 / 3, 5 / 12], abs=0.01)),
+        ("polynomial", lambda n: n[0] == 3 and n[2] > n[4] > n[6]),
+        ("two_humps", lambda n: n[0] > 1.5 * n[1] and n[2] < 0.1 and n[3] < 25),
+        ("outliers", lambda n: abs(n[0] - 0.5) > 0.2 and abs(n[3] - 0.5) < 0.02),
+        ("kernel_features", lambda n: n[0] < 1e-3),
+        ("insurance", lambda n: abs(n[-2] - 1) < 0.01 and n[-1] < 0.05),
+        ("gallery", lambda n: not n),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_the_examples_make_their_point_and_their_picture(name, holds, tmp_path, monkeypatch, capsys):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    monkeypatch.setattr("sys.argv", [name, str(tmp_path)])
+    runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
+    assert holds([float(number) for number in re.findall(r"-?\d[\d.]*(?:e-\d+)?", capsys.readouterr().out)])
+    assert (tmp_path / f"{name}.png").stat().st_size > 5000
+    assert f"images/{name}.png" in "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
 
 
 def test_importing_loads_nothing_heavy():

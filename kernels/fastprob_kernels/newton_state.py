@@ -27,7 +27,7 @@ VECTORS = CHANGES + MEMORY
 DONE, GUESS, GRADIENT, CURVATURE, INFORMATION, LEVERAGE = range(6)
 
 # A pass returns `sums` (the curvature's rows, then the gradient) and these totals. FIT_LOSS adds up the rows' losses,
-# and LOSS the shape's too. FIRMNESS is the curvature along a change of one unit in every row; SHAPE_BEND is the shape's.
+# and LOSS the shape's too. FIRMNESS is the curvature along a change of one unit in every row; SHAPE_BEND the shape's.
 ROWS, WEIGHTS, LOSS, FIT_LOSS, PEARSON, FIRMNESS, SHAPE_BEND = range(7)
 # These are maxima. A margin is eta, signed by class: GAIN and HARM are the most that STEP raised and lowered one, and
 # WRONG the lowest, negated. MOVE is the most units by which it changed eta. INEXACT: the curvature is not Newton's.
