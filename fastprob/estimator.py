@@ -128,7 +128,7 @@ class LinearModel(Estimator):
         fit, found = fitted
         if batch.grouping is None or found is None:
             return fit, _ONE_MODEL
-        proper = fit.alpha > 0 and not fit.centred
+        proper = fit.shrinks_to_zero and not fit.centred
         if (new := found < 0).any() and unseen == "raise" and not proper:
             raise unseen_key(batch.grouping.keys[new])
         return fit, batch.grouping.expand(np.where(new, PRIOR if proper else NO_MODEL, found))

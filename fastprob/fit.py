@@ -65,6 +65,11 @@ class Fit(ABC):
         return int(self.solutions.shape[2] - 2)
 
     @property
+    def shrinks_to_zero(self) -> bool:
+        """Does a penalty hold all the slopes, at zero if there are no rows?"""
+        return self.alpha > 0
+
+    @property
     def n_obs(self) -> Array:
         return self.records[:, COUNT].astype(float if self.forgetful else np.int64)
 

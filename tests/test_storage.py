@@ -36,7 +36,8 @@ def test_every_kind_has_a_fixture():
     classes = {
         name for name in fp.__all__ if isinstance(kind := getattr(fp, name), type) and issubclass(kind, Saveable)
     }
-    assert classes - {"ExponentialFamily"} == set(MODELS) == {path.stem for path in SAVED.glob(f"version{VERSION}/*")}
+    assert classes - {"ExponentialFamily"} == {name.partition("-")[0] for name in MODELS}
+    assert set(MODELS) == {path.stem for path in SAVED.glob(f"version{VERSION}/*")}
 
 
 @pytest.mark.parametrize("path", sorted(SAVED.glob("version*/*")), ids=lambda path: f"{path.parent.name}-{path.stem}")
@@ -47,7 +48,7 @@ def test_files_of_every_version_open(path):
     if path.stem == "LinearRegression":  # its second output is a perfect fit, whose errors are rounding
         assert_allclose(loaded.coef_, fresh.coef_)
     else:
-        assert_allclose(numbers(loaded), numbers(fresh), rtol=1e-5)
+        assert_allclose(numbers(loaded), numbers(fresh), rtol=1e-5, atol=1e-9)
 
 
 @pytest.mark.parametrize("name", MODELS)

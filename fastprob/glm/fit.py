@@ -41,6 +41,10 @@ class NewtonFit(Fit):
     def identified(self) -> Array | float:
         return self.answers.identified if len(self.answers.identified) else 1.0
 
+    @property
+    def shrinks_to_zero(self) -> bool:
+        return bool(self.alpha or self.penalty.l1) and not self.penalty.has_rows
+
     def require_smooth(self, what: str) -> None:
         if self.penalty.l1:
             raise ValueError(f"A fit with an L1 term has no {what}.")

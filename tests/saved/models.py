@@ -1,4 +1,4 @@
-"""One model of each kind. `python -m tests.saved.models` writes them to a folder for a new format version."""
+"""One model of each kind, and of each other form of state. `python -m tests.saved.models` writes them to a folder for a new format version."""
 
 from pathlib import Path
 
@@ -27,6 +27,15 @@ MODELS = {
         Gaussian([1, 0], [1, 2]), noise_prior=InverseGamma(2, 1)
     ).fit(X, Y),
     "LogisticRegression": lambda: fp.LogisticRegression(np.inf).fit(TABLE, np.where(Y > 1, "yes", "no"), by="key"),
+    "LogisticRegression-classes": lambda: fp.LogisticRegression().fit(X, COUNTS),
+    "LogisticRegression-pooled": lambda: fp.LogisticRegression(pooling="partial").fit(X, Y > 1, by=STEPS % 3),
+    "LogisticRegression-sgd": lambda: fp.LogisticRegression(solver="sgd", tol=1e-10, max_iter=1000).fit(X, Y > 1),
+    "LinearRegression-robust": lambda: fp.LinearRegression("cluster").fit(X, Y, cluster=STEPS // 3),
+    "LinearRegression-pooled": lambda: fp.LinearRegression(pooling="partial").fit(X, Y + STEPS % 3 * 2, by=STEPS % 3),
+    "GLM": lambda: fp.GLM(fp.families.Tweedie(1.5), prior=[Gaussian([0.1, 0])], cov_type="HC1").fit(
+        TABLE, COUNTS, by="key", exposure=1 + Y
+    ),
+    "GLM-stream": lambda: fp.GLM("poisson", prior=Gaussian(), decay=0.9).partial_fit(TABLE, COUNTS, by="key"),
     "BetaBernoulli": lambda: fp.BetaBernoulli(2, 3).update(
         COUNTS, trials=4, by=list(zip(TABLE.key, STEPS % 3, strict=True))
     ),
