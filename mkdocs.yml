@@ -13,10 +13,10 @@ plugins:
             docstring_style: numpy
             docstring_options: { warnings: false }
             filters: ["!^_"]
+            heading_level: 3
             inherited_members: true
             merge_init_into_class: true
             show_bases: false
-            show_if_no_docstring: true
             show_root_heading: true
             show_root_full_path: false
             show_source: false

@@ -13,7 +13,7 @@ for ax, seen in ((early, 5), (late, 100)):
         learner = fp.BetaBernoulli(a, a).update(tosses[:seen])
         fp.plot.prior_and_posterior(learner, label=f"Beta({a}, {a})", ax=ax)
         print(f"After {seen} tosses, the Beta({a}, {a}) learner expects heads with chance {learner.mean():.3f}")
-    ax.set(title=f"{tosses[:seen].sum()} heads in {seen} tosses", xlabel="chance of heads")
+    ax.set(title=f"Heads: {tosses[:seen].sum()} of {seen}", xlabel="chance of heads")
 
 tosses = [1, 1] + [0] * 8
 models = {"fair": fp.Fixed(stats.bernoulli(0.5)).update(tosses), "bent": fp.BetaBernoulli(1, 1).update(tosses)}

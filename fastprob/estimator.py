@@ -170,6 +170,7 @@ class LinearModel(Estimator):
 
     @property
     def intercept_se_(self) -> Any:
+        """As `coef_se_`."""
         return self._by_output(self._fit.errors[..., -1])
 
     @property
@@ -194,14 +195,17 @@ class LinearModel(Estimator):
 
     @property
     def log_likelihood_(self) -> Any:
+        """At the fit, with every constant."""
         return self._by_model(self._fit.log_likelihood)
 
     @property
     def aic_(self) -> Any:
+        """Akaike's criterion. As in R, an estimated noise variance counts as a parameter."""
         return self._by_model(self._fit.aic)
 
     @property
     def bic_(self) -> Any:
+        """The Bayesian information criterion, for the parameters of `aic_`."""
         return self._by_model(self._fit.bic)
 
     def summary(self, level: float = 0.95) -> "pd.DataFrame":

@@ -11,8 +11,7 @@ def migrate(version: int, kind: str, state: dict[str, Any]) -> None:
 
 
 def _from_version_1(kind: str, state: dict[str, Any]) -> None:
-    if kind in ("LinearRegression", "Ridge", "LogisticRegression"):
-        state["robust"] = None
+    state |= {"learned_prior": False, "robust": None}  # for the kinds that have them
     if kind == "LinearRegression":
         state["settings"]["pooling"] = "none"
     if kind == "LogisticRegression":
@@ -20,5 +19,6 @@ def _from_version_1(kind: str, state: dict[str, Any]) -> None:
         losses = -answers.pop("log_likelihoods")
         answers["measures"] = np.column_stack([losses, np.full((len(losses), 3), np.nan)])
         state["centred"], state["totals"], state["notes"] = problem["centred"], None, {"classes": state.pop("classes")}
+        state["solver"], state["pool"] = "newton", None
         state["likelihood"] = {"kind": 7, "link": 4}  # binomial, logit
         state["penalty"] = {"alpha": problem["alpha"], "holds_slopes": problem["alpha"] > 0}

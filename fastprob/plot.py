@@ -73,7 +73,7 @@ def prior_and_posterior(model: Any, keys: Any = None, *, label: str | None = Non
     if isinstance(model, tuple):
         prior, posterior = model
     else:
-        prior, posterior = model._marginal(*model.prior()), model._marginal(*model._updated(model._chosen(keys, None)))
+        prior, posterior = model._before_and_after(keys)
         if (keys := getattr(model, "keys_", None) if keys is None else keys) is not None:
             names = [keys] if is_lone(keys) else list(keys)
     ax, parts = _axes(ax), np.size(prior.median())

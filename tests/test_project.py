@@ -3,6 +3,7 @@ import runpy
 
 import pytest
 
+import fastprob as fp
 from tests.helpers import ROOT, python
 
 
@@ -57,6 +58,10 @@ def test_the_examples_make_their_point_and_their_picture(name, holds, tmp_path, 
     assert holds([float(number) for number in re.findall(r"-?\d[\d.]*(?:e-\d+)?", capsys.readouterr().out)])
     assert (tmp_path / f"{name}.png").stat().st_size > 5000
     assert f"images/{name}.png" in "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
+
+
+def test_the_api_reference_lists_every_public_name():
+    assert set(dir(fp)) <= set(re.findall(r"^::: .*\.(\w+)$", (ROOT / "docs/api.md").read_text(), re.MULTILINE))
 
 
 def test_importing_loads_nothing_heavy():

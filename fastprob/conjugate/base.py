@@ -95,6 +95,11 @@ class ExponentialFamily(ObservationStream):
         """The univariate distributions that `prob_best` compares."""
         return self.distribution(tau, nu)
 
+    def _before_and_after(self, keys: Any) -> tuple[Any, Any]:
+        """The prior's marginals, and the posterior's."""
+        records = self._chosen(keys, None)
+        return self._marginal(*self._updated(np.zeros(records.shape[-1]))), self._marginal(*self._updated(records))
+
     def _interval(self, tau: Any, nu: Any, level: float) -> Any:
         return self._marginal(tau, nu).interval(level)
 
@@ -146,7 +151,7 @@ class ExponentialFamily(ObservationStream):
 
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)
-        self._learned_prior = bool(state.get("learned_prior"))
+        self._learned_prior = bool(state["learned_prior"])
 
     # Queries.
 

@@ -214,6 +214,7 @@ class NewtonModel(Poolable):
 
     @property
     def deviance_(self) -> Any:
+        """Twice the log-likelihood that a perfect fit would gain, at a dispersion of 1."""
         return self._by_model(self._fit.deviance)
 
     @property
@@ -251,13 +252,13 @@ class NewtonModel(Poolable):
         count, classes = len(state["keys"]) if schema.grouped else 1, len(schema.outputs) or 1
         if (classes > 1) != (likelihood.kind == MULTINOMIAL):
             raise ValueError("a number of classes that does not suit the family")
-        by_sgd, (solution, curvature) = state.get("solver") == "sgd", sizes(schema.features, classes)
+        by_sgd, (solution, curvature) = state["solver"] == "sgd", sizes(schema.features, classes)
         require(answers.solutions, float, (count, *solution))
         require(answers.curvatures, float, (count, body(schema.features)) if by_sgd else (count, *curvature))
         require(answers.outcomes, int, (count, 3))
         require(answers.measures, float, (count, MEASURES))
         fit = (SgdFit if by_sgd else _new_fit)(state["keys"], answers, likelihood, penalty, bool(state["centred"]))
-        if pool := state.get("pool"):
+        if pool := state["pool"]:
             fit = PooledNewtonFit(fit.keys, answers, likelihood, fit.centred, Pool.restore(pool, answers))
         fit.totals, fit.robust = (
             state["totals"] and Totals(**state["totals"]),
