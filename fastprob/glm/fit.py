@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastprob_kernels.families import LARGEST_THETA, NEGATIVE_BINOMIAL, STUDENT
-from fastprob_kernels.newton_state import HALF_DEVIANCE, MASS, PEARSON_SUM, SHAPE
+from fastprob_kernels.newton_state import LOSS_SUM, MASS, PEARSON_SUM, SHAPE
 from fastprob_kernels.posterior import CENTRED
 from fastprob_kernels.statistic import COUNT, MEAN, WEIGHT, body, position, record_size
 from fastprob_kernels.status import EMPTY, ITERATIONS, OK, RANK, STATUS
@@ -112,7 +112,7 @@ class NewtonFit(Fit):
 
     @property
     def deviance(self) -> Array:
-        return self.totals.deviance if self.totals else 2 * self.answers.measures[:, HALF_DEVIANCE]
+        return self.totals.deviance if self.totals else 2 * self.answers.measures[:, LOSS_SUM]
 
     @property
     def log_likelihood(self) -> Array:

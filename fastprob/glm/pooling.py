@@ -8,7 +8,7 @@ from scipy.linalg import block_diag
 
 from fastprob_kernels.families import BINOMIAL, GAUSSIAN, POISSON
 from fastprob_kernels.links import CLOGLOG, IDENTITY, LOG, LOGIT, PROBIT
-from fastprob_kernels.newton_state import HALF_DEVIANCE, MASS, MEASURES, Problem
+from fastprob_kernels.newton_state import LOSS_SUM, MASS, MEASURES, Problem
 from fastprob_kernels.statistic import COUNT, MEAN, WEIGHT, body, record_size
 from fastprob_kernels.status import SEPARATED, STATUS
 
@@ -161,7 +161,7 @@ def pool_groups(
     solutions = population.solutions(factors)
     curvatures = _as_curvatures(population, np.concatenate([factors, np.zeros_like(factors[:1])]), solutions)
     curvatures[:-1, COUNT], measures = counts, np.full((len(counts), MEASURES), np.nan)
-    measures[:, HALF_DEVIANCE], measures[:, MASS] = losses, records[:, WEIGHT]
+    measures[:, LOSS_SUM], measures[:, MASS] = losses, records[:, WEIGHT]
     identified = np.roll(frame.identified, -1)[None]
     answers = Answers(solutions[:-1], population.outcomes(len(counts)), curvatures[:-1], measures, identified)
     roots = population.prior.place(posterior(factors, population.prior))[:, 1:].swapaxes(1, 2)

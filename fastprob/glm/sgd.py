@@ -16,7 +16,7 @@ from fastprob_kernels import sgd
 from fastprob_kernels.families import BINOMIAL, MULTINOMIAL
 from fastprob_kernels.host import LANES
 from fastprob_kernels.links import IDENTITY, LOGIT
-from fastprob_kernels.newton_state import HALF_DEVIANCE, MASS, MEASURES, PEARSON_SUM, SHAPE
+from fastprob_kernels.newton_state import LOSS_SUM, MASS, MEASURES, PEARSON_SUM, SHAPE
 from fastprob_kernels.statistic import COUNT, MEAN, WEIGHT, body
 from fastprob_kernels.status import NOT_CONVERGED, OK, RANK, RANK_DEFICIENT
 
@@ -352,6 +352,6 @@ def fit_by_sgd(
     status = NOT_CONVERGED if not converged else OK if rank == features + centred else RANK_DEFICIENT
     record, measures = np.zeros((1, body(features))), np.empty((1, MEASURES))
     record[0, COUNT], record[0, WEIGHT], record[0, MEAN : MEAN + features] = count, mass, origin
-    measures[0, [HALF_DEVIANCE, PEARSON_SUM, MASS, SHAPE]] = point.loss, point.pearson, mass, likelihood.shape
+    measures[0, [LOSS_SUM, PEARSON_SUM, MASS, SHAPE]] = point.loss, point.pearson, mass, likelihood.shape
     answers = Answers(solutions, np.array([[status, rank, used]], np.int64), record, measures, np.empty((0, 0)))
     return SgdFit(None, answers, likelihood, penalty, centred)

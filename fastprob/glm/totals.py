@@ -8,7 +8,7 @@ from scipy.special import betaln
 
 from fastprob_kernels.families import NEGATIVE_BINOMIAL, POISSON, STUDENT, TWEEDIE
 from fastprob_kernels.links import IDENTITY
-from fastprob_kernels.newton_state import HALF_DEVIANCE, MASS, SHAPE, Problem
+from fastprob_kernels.newton_state import LOSS_SUM, MASS, SHAPE, Problem
 from fastprob_kernels.saturated import sum_least_losses, sum_saturated
 from fastprob_kernels.status import NOT_CONVERGED, SEPARATED, STATUS
 
@@ -31,7 +31,7 @@ def _null_loss(fit: NewtonFit, rows: Rows, problem: Problem) -> Array:
     null = pose(likelihood, Penalty(holds_slopes=True), centred=fit.centred, offset=problem.offset, precise=True)
     shapes = fit.answers.measures[:, SHAPE].copy()
     answers = fit_groups(Task(rows, null._replace(free_shape=False), NO_ROWS, shapes))
-    statuses, loss = answers.outcomes[:, STATUS], answers.measures[:, HALF_DEVIANCE]
+    statuses, loss = answers.outcomes[:, STATUS], answers.measures[:, LOSS_SUM]
     return np.where(statuses == SEPARATED, 0.0, np.where(statuses == NOT_CONVERGED, np.nan, loss))
 
 
@@ -47,7 +47,7 @@ def measure(fit: NewtonFit, batch: Batch, rows: Rows, responses: list[Numeric], 
     weights, likelihood, measures = batch.weights_left(*responses), fit.likelihood, fit.answers.measures
     kind, y = likelihood.kind, rows.of(responses[:1], weights)
     least = _add_up(y, sum_least_losses, [], kind, likelihood.power)
-    losses = measures[:, HALF_DEVIANCE], _null_loss(fit, rows.of(responses, weights), problem)
+    losses = measures[:, LOSS_SUM], _null_loss(fit, rows.of(responses, weights), problem)
     deviance, null = (np.where(loss - least <= _ROUNDING * np.abs(least), 0.0, 2 * (loss - least)) for loss in losses)
     dispersion = np.ones(len(deviance))
     if likelihood.dispersed:

@@ -12,9 +12,9 @@ from .newton_state import (
     BASE,
     DONE,
     GUESS,
-    HALF_DEVIANCE,
     HOME,
     INFORMATION,
+    LOSS_SUM,
     MASS,
     ORIGIN,
     PEARSON_SUM,
@@ -246,6 +246,6 @@ def finish(fit: Fit, solutions: Floats2, outcome: Ints1, record: Floats1, measur
             solutions[k, j], intercept = slope, intercept - slope * origin
             level += slope * (record[MEAN + j] - origin)
         solutions[k, features], solutions[k, features + 1] = intercept, level
-    measures[HALF_DEVIANCE], measures[PEARSON_SUM] = progress.loss * progress.mass, progress.pearson * progress.mass
+    measures[LOSS_SUM], measures[PEARSON_SUM] = progress.loss * progress.mass, progress.pearson * progress.mass
     measures[MASS] = progress.weights * progress.mass or np.nan  # only the families' own pass adds it up
     measures[SHAPE] = vectors[POINT, width - 1] if has_shape(progress.kind) else np.nan

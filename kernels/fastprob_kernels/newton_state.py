@@ -35,7 +35,7 @@ GAIN, HARM, WRONG, MOVE, INEXACT = range(7, 12)
 TOTALS = 12
 
 # Columns of `measures`: sums over the group's rows, then its shape.
-HALF_DEVIANCE, PEARSON_SUM, MASS, SHAPE = range(4)
+LOSS_SUM, PEARSON_SUM, MASS, SHAPE = range(4)
 MEASURES = 4
 
 
