@@ -116,7 +116,7 @@ class Batch:
             raise ValueError(f'missing must be "raise" or "drop", not {model.missing!r}.')
         self.drop: bool = model.missing == "drop"
         table: Any = None if type(X) is np.ndarray else as_frame(X, "X")
-        if table is not None or any(value is not None for name, value in given.items() if name != "y"):
+        if table is not None or len([value for value in given.values() if value is not None]) > 1:
             check_alignment({"X": X, **given})
         if table is not None and len(table.shape) == 2:
             self.X, roles = _split_table(table, given, schema, learning)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastprob_kernels.families import MULTINOMIAL
+from fastprob_kernels.families import MULTINOMIAL, has_shape
 from fastprob_kernels.newton_state import MEASURES
 from fastprob_kernels.posterior import draw_coefficients, leverages
 from fastprob_kernels.statistic import body
@@ -135,7 +135,7 @@ class NewtonModel(Poolable):
             precise=precise,
             max_iter=self._max_iter,
         )
-        shapes = np.full(len(rows.starts), likelihood.shape) if likelihood.theta else None
+        shapes = np.full(len(rows.starts), likelihood.shape) if has_shape(likelihood.kind) else None
         if check_pooling(self.pooling, robust) == "partial":
             fit: NewtonFit = pool_groups(batch, rows, responses, problem, likelihood, penalty)
         else:

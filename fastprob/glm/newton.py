@@ -1,6 +1,7 @@
 """Driving the Newton loop over groups of any size."""
 
-from typing import NamedTuple
+import functools
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,7 +38,7 @@ from .likelihood import Likelihood
 from .penalty import Penalty
 
 _WHOLE_VALUES = 2**16  # a group of up to this many values is iterated in cache, by one thread
-_THINNING, _RUN = 8, 8  # a trial fit takes one run of rows in every eight
+_THINNING, _RUN = 8, 32  # a trial fit takes one run of rows in every eight
 _TRIAL_ROWS_PER_TERM = 40
 _THRIFTY_WIDTH = 12  # from here, a gradient costs clearly less than a curvature
 _NO_NULLS, _ALL_IDENTIFIED = np.empty((0, 0, 0)), np.empty((0, 0))
@@ -61,15 +62,22 @@ def sizes(features: int, classes: int) -> tuple[tuple[int, int], tuple[int]]:
 
 def pose(likelihood: Likelihood, penalty: Penalty, **settings: int | bool) -> Problem:
     """`settings` are the problem's other fields."""
-    return Problem(
-        alpha=penalty.alpha,
-        l1=penalty.l1,
-        jeffreys=penalty.jeffreys,
-        holds_slopes=penalty.holds_slopes,
-        holds_intercept=penalty.holds_intercept,
-        **likelihood.settings(),
-        **settings,  # type: ignore[arg-type]
-    )
+    held = penalty.holds_slopes, penalty.holds_intercept
+    return _pose(likelihood, penalty.alpha, penalty.l1, penalty.jeffreys, *held, **settings)
+
+
+@functools.lru_cache(64)  # it would show in a small fit's time
+def _pose(
+    likelihood: Likelihood, alpha: float, l1: float, jeffreys: bool, slopes: bool, intercept: bool, **settings: Any
+) -> Problem:
+    held = {"holds_slopes": slopes, "holds_intercept": intercept}
+    return Problem(alpha=alpha, l1=l1, jeffreys=jeffreys, **held, **likelihood.settings(), **settings)
+
+
+@functools.lru_cache(64)
+def _parts(problem: Problem) -> newton.Parts:
+    logistic, many = problem.kind == BINOMIAL and problem.link == LOGIT and not problem.offset, problem.classes > 1
+    return newton.Parts(not (logistic or many) or None, many or None, problem.l1 > 0 or None)
 
 
 class Task(NamedTuple):
@@ -78,19 +86,12 @@ class Task(NamedTuple):
     rows: Rows
     problem: Problem
     priors: Array  # as `Penalty.rows`
-    shapes: Array | None = None  # by group
+    shapes: Array | None = None  # by group, for a family that has one: NaN where the fit is to find a start
     guesses: Array | None = None  # solutions to start from, which a `warm` problem needs
 
     @property
     def features(self) -> int:
         return self.rows.width - 1 - self.problem.offset
-
-    @property
-    def parts(self) -> newton.Parts:
-        problem = self.problem
-        logistic = problem.kind == BINOMIAL and problem.link == LOGIT and not problem.offset
-        many = problem.classes > 1
-        return newton.Parts(not (logistic or many) or None, many or None, problem.l1 > 0 or None)
 
     def select(self, groups: Array) -> "Task":
         priors = self.priors if len(self.priors) == 1 else self.priors[groups]
@@ -126,7 +127,7 @@ def _start(task: Task) -> tuple[Start, Array, Array]:
         errors, _, nulls = invert_records(held[deficient], rows.width, features, alpha, centred, nulls=True)
         places[deficient, NULLS], identified = np.arange(len(deficient)), np.ones((count, features + 1))
         identified[deficient] = np.where(np.isnan(errors), np.nan, 1.0)
-    shapes = np.full(count, np.nan) if shapes is None else shapes
+    shapes = np.empty(count) if shapes is None else shapes
     return Start(records, lines if guesses is None else guesses, outcomes, places, shapes), nulls, identified
 
 
@@ -145,7 +146,9 @@ def _fit_whole(task: Task) -> Answers:
     start, nulls, identified = _start(task)
     solutions, curvatures, measures = results = task.new_answers(len(start.records))
     effort = (12 if task.problem.natural else 30) * task.problem.classes**2
-    task.rows.run(newton.fit_whole, (*start, *results), (nulls, task.priors, task.problem, task.parts), effort)
+    task.rows.run(
+        newton.fit_whole, (*start, *results), (nulls, task.priors, task.problem, _parts(task.problem)), effort
+    )
     return Answers(solutions, start.outcomes, curvatures, measures, identified)
 
 
@@ -203,7 +206,7 @@ class _Rounds:
 
     def _iterate(self, groups: Array, nulls: Array) -> None:
         (rows, problem, priors, *_), width = self.task, self.factors.shape[1]
-        state, parts, planned = (self.progress, self.vectors, self.factors), self.task.parts, 0
+        state, parts, planned = (self.progress, self.vectors, self.factors), _parts(problem), 0
         self.progress["thrifty"] = width >= _THRIFTY_WIDTH
         self.progress["prior"] = np.arange(len(self.progress)) if len(priors) > 1 else 0
         while len(groups := groups[self.progress["request"][groups] != DONE]):
@@ -215,7 +218,7 @@ class _Rounds:
             pieces.run(
                 newton.evaluate_pieces,
                 (owners, sums, totals),
-                (*state, problem.classes, parts._replace(lasso=None)),
+                (*state, self.task.features, problem.classes, parts._replace(lasso=None)),
                 effort,
             )
             whole = sums, totals, nulls, priors, *state, parts.lasso

@@ -6,28 +6,43 @@ from typing import Any
 import numpy as np
 from scipy.special import betaln
 
-from fastprob_kernels.families import NEGATIVE_BINOMIAL, POISSON, STUDENT, TWEEDIE
-from fastprob_kernels.links import IDENTITY
+from fastprob_kernels.families import BINOMIAL, GAMMA, GAUSSIAN, NEGATIVE_BINOMIAL, POISSON, STUDENT, TWEEDIE
+from fastprob_kernels.links import IDENTITY, LOG
 from fastprob_kernels.newton_state import LOSS_SUM, MASS, SHAPE, Problem
 from fastprob_kernels.saturated import sum_least_losses, sum_saturated
+from fastprob_kernels.statistic import MEAN, WEIGHT
 from fastprob_kernels.status import NOT_CONVERGED, SEPARATED, STATUS
 
 from ..data.batch import Batch
 from ..data.containers import Array
-from ..data.numeric import Numeric
-from ..passes import Rows
+from ..data.numeric import Numeric, numeric
+from ..passes import IN_ORDER, Rows, reduce_to_moments
 from .fit import NewtonFit, Totals
+from .likelihood import Likelihood
 from .newton import Task, fit_groups, pose
 from .penalty import NO_ROWS, Penalty
 
 _ROUNDING = 4e-15
 
 
+def _loss_at_mean(likelihood: Likelihood, y: Rows) -> Array:
+    """For a loss that is linear in y, or Gaussian, y's moments are enough."""
+    records = reduce_to_moments(y)
+    weights = np.where(records[:, WEIGHT] > 0, records[:, WEIGHT], np.nan)
+    if likelihood.kind == GAUSSIAN:
+        return np.asarray(weights * records[:, -1] / 2)
+    each = np.arange(len(records))
+    means = y.of([numeric(records[:, MEAN], "y")], None).regrouped(each, each + 1, IN_ORDER)
+    return np.asarray(weights * _add_up(means, sum_least_losses, [], likelihood.kind, likelihood.power))
+
+
 def _null_loss(fit: NewtonFit, rows: Rows, problem: Problem) -> Array:
     """It keeps the offset and the shape. With every y at one end of its range, the least is zero."""
     likelihood = fit.likelihood
-    if likelihood.signed and fit.centred and not problem.offset:  # as in R, even a mean that the link cannot give
-        likelihood = likelihood._replace(link=IDENTITY)
+    if fit.centred and not problem.offset:  # as in R, the mean is y's, even if the link cannot give it
+        if likelihood.kind in (GAUSSIAN, POISSON, GAMMA, TWEEDIE, BINOMIAL):
+            return _loss_at_mean(likelihood, rows)
+        likelihood = likelihood._replace(link=IDENTITY if likelihood.signed else LOG)
     null = pose(likelihood, Penalty(holds_slopes=True), centred=fit.centred, offset=problem.offset, precise=True)
     shapes = fit.answers.measures[:, SHAPE].copy()
     answers = fit_groups(Task(rows, null._replace(free_shape=False), NO_ROWS, shapes))

@@ -45,12 +45,17 @@ def scale_of(kind: int, shape: float) -> float:
 
 
 @inline
-def bernoulli(y: Vector, eta: Vector) -> tuple[Vector, Vector, Vector, Vector]:
+def root_of_odds(eta: Vector) -> Vector:
+    """Of the less likely class."""
+    return exp(maximum(-300.0, absolute(eta) * -0.5))
+
+
+@inline
+def bernoulli(y: Vector, eta: Vector, root_odds: Vector) -> tuple[Vector, Vector, Vector, Vector]:
     """The binomial with its logit link, in brief: a, b, y - mean and the root of the variance, exact in both tails.
 
     The loss is a + log(1 + b). It comes in two parts so that many rows can share one logarithm.
     """
-    root_odds = exp(maximum(-300.0, absolute(eta) * -0.5))
     odds = root_odds * root_odds
     likelier = 1.0 / (odds + 1.0)
     wrong_side = where(eta > 0.0, 1.0 - y, 0.0 - y)

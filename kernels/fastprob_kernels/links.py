@@ -25,11 +25,20 @@ class Mean(NamedTuple):
 
 
 @inline
+def bounded_exp(eta: Vector) -> Vector:
+    return exp(maximum(-_DEEPEST, eta))
+
+
+@inline
+def under_log(eta: Vector, mean: Vector) -> Mean:
+    return Mean(mean, 1.0 - mean, mean, splat(1.0), splat(1.0), maximum(-_DEEPEST - eta, 0.0), eta, LOG)
+
+
+@inline
 def mean_at(link: int, eta: Vector) -> Mean:
     zero, one, size = splat(0.0), splat(1.0), absolute(eta)
     if link == LOG:
-        mean = exp(maximum(-_DEEPEST, eta))
-        return Mean(mean, 1.0 - mean, mean, one, one, maximum(-_DEEPEST - eta, 0.0), eta, link)
+        return under_log(eta, bounded_exp(eta))
     if link == IDENTITY:
         return Mean(eta, 1.0 - eta, one, zero, size, zero, eta, link)
     if link == INVERSE:

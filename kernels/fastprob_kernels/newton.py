@@ -25,6 +25,7 @@ from .l1 import L1Space, new_l1_space
 from .multinomial import add_class_panel
 from .newton_ends import Start, begin, finish
 from .newton_pass import add_panel, new_work, start_pass
+from .newton_rows import InPlace, add_rows, can_add_rows, new_in_place
 from .newton_state import (
     DONE,
     GAIN,
@@ -180,14 +181,19 @@ def begin_all(
 
 
 @helper
-def _evaluate(fit: Fit, reader: Reader, start: int, stop: int, space: Any, sums: Floats2, totals: Floats1) -> None:
-    _take_frame(reader, fit)
+def _evaluate(fit: Fit, reader: Reader, rows: InPlace, span: Any, space: Any, sums: Floats2, totals: Floats1) -> None:
+    (start, stop), (work, _, parts), progress, sound = span, space, fit.progress, True
     start_pass(fit.width, sums, totals)
-    for at in range(start, stop, HEIGHT):
-        count = min(HEIGHT, stop - at)
-        if not read(reader, at, count):
-            totals[LOSS] = np.nan
-        _add(fit, reader, count, space, space[2].classes, sums, totals)
+    if progress.request == GRADIENT and can_add_rows(fit, reader.source):
+        sound = add_rows(fit, reader, rows, span, work, parts.families, sums, totals)
+    else:
+        _take_frame(reader, fit)
+        for at in range(start, stop, HEIGHT):
+            count = min(HEIGHT, stop - at)
+            sound &= read(reader, at, count)
+            _add(fit, reader, count, space, parts.classes, sums, totals)
+    if not sound:
+        totals[LOSS] = np.nan
 
 
 @variant_kernel
@@ -200,6 +206,7 @@ def evaluate_pieces(
     progresses: Progresses,
     vectors: Floats3,
     factors: Floats3,
+    features: int,
     classes: int,
     parts: Any,
     source: Ints2,
@@ -207,10 +214,10 @@ def evaluate_pieces(
 ) -> int:
     width = factors.shape[1]
     reader = new_reader(source, order)
-    space = _new_space(width, classes, parts)
+    space, in_place = _new_space(width, classes, parts), new_in_place(source, order, features)
     for piece, group in enumerate(groups):
         fit = Fit(progresses[group], vectors[group], factors[group], width)
-        _evaluate(fit, reader, starts[piece], stops[piece], space, sums[piece], totals[piece])
+        _evaluate(fit, reader, in_place, (starts[piece], stops[piece]), space, sums[piece], totals[piece])
     return 0
 
 

@@ -133,7 +133,7 @@ def _size_up(fit: Fit, problem: Problem, record: Floats1, width: int, shape: flo
         progress.typical = mean
     else:
         progress.typical = progress.spread
-    if shape != shape:
+    if has_shape(problem.kind) and shape != shape:
         unexplained = abs(record[position(width, features, features)])
         if problem.kind == NEGATIVE_BINOMIAL:
             shape = math.sqrt(max((unexplained / mean) ** 2 - 1.0 / mean, 0.2 / mean) * 0.7) if mean > 0.0 else 0.0

@@ -4,15 +4,27 @@ The panel holds the features in the fit's frame, then y, then any offset, then t
 """
 
 import math
+from typing import TypeAlias
 
 import numpy as np
 
 from .compiler import Floats1, Floats2, Ints1, allocator, helper, inline
-from .families import BINOMIAL, STUDENT, bernoulli, has_shape, row_at, scale_of, shape_terms, unit_of
+from .families import (
+    BINOMIAL,
+    STUDENT,
+    bernoulli,
+    has_shape,
+    root_of_odds,
+    row_at,
+    scale_of,
+    shape_terms,
+    unit_of,
+)
 from .gram import add_gram
 from .host import LANES
-from .links import IDENTITY, LOGIT, mean_at, starting_eta
+from .links import IDENTITY, LOG, LOGIT, bounded_exp, mean_at, starting_eta, under_log
 from .newton_state import (
+    CURVATURE,
     FIRMNESS,
     FIT_LOSS,
     GAIN,
@@ -53,6 +65,8 @@ from .source import HEIGHT
 from .systems import clear, entry
 from .triangular import absorb
 from .vecmath import log1p
+
+Ahead: TypeAlias = tuple[Ints1, int]  # rows to prefetch amid the arithmetic: their addresses, and their length in bytes
 
 
 @allocator
@@ -137,18 +151,32 @@ def _note_margins(fit: Fit, panel: Floats2, count: int, work: Floats2, totals: F
 
 
 @inline
-def _weigh_logistic(fit: Fit, panel: Floats2, count: int, weighted: bool, work: Floats2, totals: Floats1) -> None:
+def _fetch_quarter(ahead: Ahead, quarter: int, r: int) -> None:
+    addresses, length = ahead
+    for row in range(r, r + LANES if length else r, 4):
+        for at in range(0, length, 64):
+            prefetch(addresses[np.uint64((quarter * HEIGHT + row) >> 2)] + at)
+
+
+@inline
+def _weigh_logistic(
+    fit: Fit, panel: Floats2, count: int, weighted: bool, ahead: Ahead, work: Floats2, totals: Floats1
+) -> None:
     """As `_weigh`, in half the time."""
     progress, width, columns = fit.progress, fit.width, fit.progress.columns
     firth = progress.request == LEVERAGE
     unit, root_unit = splat(1.0 / progress.mass), splat(1.0 / math.sqrt(progress.mass))
     rows = losses = product = firmness = move = splat(0.0)
     for r in range(0, count, LANES):
+        _fetch_quarter(ahead, 1, r)
+        store(work, width + 2, r, root_of_odds(load(work, width, r)))
+    for r in range(0, count, LANES):
+        _fetch_quarter(ahead, 2, r)
         weight, y, eta = load(panel, columns, r), load(panel, columns - 1, r), load(work, width, r)
         used = weight > 0.0
         change = fma(absolute(eta), -1e-9, absolute(load(work, width + 1, r)))  # less what a huge eta cannot resolve
         move = maximum(where(used, change, 0.0), move)
-        loss, excess, residual, deviation = bernoulli(y, eta)
+        loss, excess, residual, deviation = bernoulli(y, eta, load(work, width + 2, r))
         if weighted:
             loss, root = loss + log1p(excess), deviation * root_unit * sqrt(weight)
         else:  # the product of all the 1 + excess, less one
@@ -179,29 +207,59 @@ def _starting_mean(fit: Fit, y: Vector) -> Vector:
     return minimum(mean, 0.5 + 0.5 * typical) if link >= LOGIT else mean
 
 
-@helper
-def _weigh(fit: Fit, panel: Floats2, count: int, work: Floats2, totals: Floats1) -> None:
+@inline
+def _complete_etas(fit: Fit, panel: Floats2, count: int, ahead: Ahead, work: Floats2) -> None:
+    """Add any offset. A GUESS takes eta from y instead, and leaves in work[0] how far that is from the terms' own.
+
+    The log link's means are taken here too: the processor can overlap more rounds of a shorter loop.
+    """
+    progress, width, columns = fit.progress, fit.width, fit.progress.columns
+    harmless = starting_eta(progress.link, splat(progress.typical))  # for rows that are left out
+    for r in range(0, count, LANES):
+        eta = load(work, width, r) + load(panel, columns, r) if progress.offset else load(work, width, r)
+        store(work, width, r, where(load(panel, columns + progress.offset, r) > 0.0, eta, harmless))
+    for r in range(0, count if progress.request == GUESS else 0, LANES):
+        guess = starting_eta(progress.link, _starting_mean(fit, load(panel, columns - 1, r)))
+        store(work, 0, r, guess - load(work, width, r))
+        store(work, width, r, guess)
+    for r in range(0, count if progress.link == LOG else 0, LANES):
+        _fetch_quarter(ahead, 1, r)
+        store(work, width + 2, r, bounded_exp(load(work, width, r)))
+
+
+@inline
+def _weigh(
+    fit: Fit,
+    kind: int,
+    link: int,
+    request: int,
+    panel: Floats2,
+    count: int,
+    ahead: Ahead,
+    work: Floats2,
+    totals: Floats1,
+) -> None:
     """Replace eta by each row's pull on it, and its change by the root of the row's curvature. Keep the mean next."""
     progress, vectors, _, width = fit
-    kind, link, request, columns = progress.kind, progress.link, progress.request, progress.columns
+    columns, typical, power = progress.columns, progress.typical, progress.power
+    weights_at = columns + progress.offset
     scale = scale_of(kind, vectors[POINT, columns]) if has_shape(kind) else 1.0
     spread, per_mass = scale if kind == STUDENT else progress.spread, 1.0 / progress.mass
-    expects = progress.natural or request in (GUESS, INFORMATION) or (progress.firth and request != LEVERAGE)
-    harmless = starting_eta(link, splat(progress.typical))  # for rows that are left out
+    expects = progress.natural or progress.request in (GUESS, INFORMATION) or (progress.firth and request != LEVERAGE)
     rows = weights = losses = pearson = firmness = move = inexact = splat(0.0)
     for r in range(0, count, LANES):
-        weight, present = load(panel, columns + progress.offset, r), load(work, width, r)
+        _fetch_quarter(ahead, 2, r)
+        weight, eta = load(panel, weights_at, r), load(work, width, r)
         used = weight > 0.0
-        if progress.offset:
-            present += load(panel, columns, r)
-        y, present = where(used, load(panel, columns - 1, r), progress.typical), where(used, present, harmless)
-        eta = starting_eta(link, _starting_mean(fit, y)) if request == GUESS else present
-        mean = mean_at(link, eta)
-        row = row_at(kind, progress.power, scale, y, mean)
+        y = where(used, load(panel, columns - 1, r), typical)
+        mean = under_log(eta, load(work, width + 2, r)) if link == LOG else mean_at(link, eta)
+        row = row_at(kind, power, scale, y, mean)
         unit = splat(1.0) if request == GUESS else unit_of(kind, link, spread, row, eta)
         weight *= per_mass
         curvature = weight * (row.expected if expects else where(row.observed > 0.0, row.observed, row.stand_in * 0.2))
-        pull = fma(curvature, eta - present, weight * row.score)
+        pull = weight * row.score
+        if request == GUESS:
+            pull = fma(curvature, load(work, 0, r), pull)
         if request == LEVERAGE:
             extra = _row_leverage(fit, panel, r, sqrt(weight * row.expected), work) * per_mass
             pull = fma(extra * 0.5, row.tilt, pull)
@@ -212,9 +270,10 @@ def _weigh(fit: Fit, panel: Floats2, count: int, work: Floats2, totals: Floats1)
         move = maximum(where(used, absolute(load(work, width + 1, r)) / unit, 0.0), move)
         inexact = where(row.observed > 0.0, inexact, inexact + weight * row.stand_in)
         store(work, width, r, pull)
-        if request != GRADIENT:
-            store(work, width + 1, r, sqrt(curvature))
+        store(work, width + 1, r, curvature)
         store(work, width + 2, r, mean.value)
+    for r in range(0, count if progress.request != GRADIENT else 0, LANES):
+        store(work, width + 1, r, sqrt(load(work, width + 1, r)))
     totals[ROWS] += total(rows)
     totals[LOSS] += total(losses)
     totals[FIT_LOSS] += total(losses)
@@ -245,6 +304,41 @@ def _add_shape(fit: Fit, panel: Floats2, count: int, work: Floats2, sums: Floats
 
 
 @helper
+def weigh_panel(
+    fit: Fit,
+    panel: Floats2,
+    count: int,
+    weighted: bool,
+    ahead: Ahead,
+    work: Floats2,
+    families: bool | None,
+    sums: Floats2,
+    totals: Floats1,
+) -> None:
+    """All that follows from eta alone. Without `families` the likelihood is logistic, with no offset and no GUESS."""
+    progress, width = fit.progress, fit.width
+    request, pulls, roots = progress.request, width, width + 1
+    if progress.may_separate or progress.passes >= 5:
+        _note_margins(fit, panel, count, work, totals)
+    if families is None:
+        _weigh_logistic(fit, panel, count, weighted, ahead, work, totals)
+    else:
+        _complete_etas(fit, panel, count, ahead, work)
+        if progress.link == LOG and request not in (GUESS, LEVERAGE):  # compiled apart, without the others' branches
+            _weigh(fit, progress.kind, LOG, CURVATURE, panel, count, ahead, work, totals)
+        else:
+            _weigh(fit, progress.kind, progress.link, request, panel, count, ahead, work, totals)
+        if progress.free_shape and request != GUESS:
+            _add_shape(fit, panel, count, work, sums, totals)
+
+    level, intercept = splat(0.0), splat(progress.centred)
+    for r in range(0, count, LANES):
+        level += load(work, pulls, r)
+        store(work, 0, r, load(work, roots, r) * intercept)
+    sums[width, 0] += total(level * intercept)
+
+
+@helper
 def add_panel(
     fit: Fit,
     panel: Floats2,
@@ -256,40 +350,38 @@ def add_panel(
     sums: Floats2,
     totals: Floats1,
 ) -> None:
-    """Without `families`, the likelihood is logistic, and there is no offset to call for a GUESS."""
     progress, width = fit.progress, fit.width
     columns, request, pulls, roots = progress.columns, progress.request, width, width + 1
     if request == GRADIENT:  # two calls, so that each is compiled for its own case
         predict_panel(fit, panel, count, 0, work, runs, True)
     else:
         predict_panel(fit, panel, count, 0, work, runs, False)
-    if progress.may_separate or progress.passes >= 5:
-        _note_margins(fit, panel, count, work, totals)
-    if families is None:
-        _weigh_logistic(fit, panel, count, weighted, work, totals)
-    else:
-        _weigh(fit, panel, count, work, totals)
-        if progress.free_shape and request != GUESS:
-            _add_shape(fit, panel, count, work, sums, totals)
-
-    level, intercept = splat(0.0), splat(progress.centred)
-    for r in range(0, count, LANES):
-        level += load(work, pulls, r)
-        store(work, 0, r, load(work, roots, r) * intercept)
-    sums[width, 0] += total(level * intercept)
-    for j in range(columns - 1):
-        even, odd = splat(0.0), splat(0.0)
+    weigh_panel(fit, panel, count, weighted, (runs, 0), work, families, sums, totals)
+    for j in range(0, columns - 1, 2):  # two columns share the loads; the second may be y, and is then scrap
+        even = odd = next_even = next_odd = splat(0.0)
         if request == GRADIENT:
-            half = runs[(columns + j) >> 1] + ((columns + j) & 1) * 4 * HEIGHT
+            ahead = runs[(columns + j) >> 1]
             for r in range(0, count, LANES):
-                prefetch(half + 4 * r)
-                even, odd = odd, fma(load(panel, j, r), load(work, pulls, r), even)
+                prefetch(ahead + 8 * r)
+                pull = load(work, pulls, r)
+                even, odd = odd, fma(load(panel, j, r), pull, even)
+                next_even, next_odd = next_odd, fma(load(panel, j + 1, r), pull, next_even)
         else:
+            second = j + 2 if j + 2 < columns else width + 2
             for r in range(0, count, LANES):
-                x = load(panel, j, r)
-                even, odd = odd, fma(x, load(work, pulls, r), even)
-                store(work, j + 1, r, x * load(work, roots, r))
+                x, next_x, pull, root = (
+                    load(panel, j, r),
+                    load(panel, j + 1, r),
+                    load(work, pulls, r),
+                    load(work, roots, r),
+                )
+                even, odd = odd, fma(x, pull, even)
+                next_even, next_odd = next_odd, fma(next_x, pull, next_even)
+                store(work, j + 1, r, x * root)
+                store(work, second, r, next_x * root)
         sums[width, j + 1] += total(even + odd)
+        if j + 2 < columns:
+            sums[width, j + 2] += total(next_even + next_odd)
     if request != GRADIENT:
         if progress.by_qr:
             absorb(sums, work, columns, count, False)

@@ -54,8 +54,9 @@ from .triangular import solve, solve_transposed
 
 # A step that moves eta by m, under a curvature that is `drift` out of date, leaves an error below about m * drift.
 _SETTLED, _ROUGHLY_SETTLED = 4e-6, 0.1
-# The most that the step after a precise fit's last pass may move eta. Among very many rows, most move far less.
-_PRECISE, _PRECISE_AMONG_MANY = 1e-7, 2e-6
+# The most that the step after a precise fit's last pass may move eta. Among very many rows, most move far less; and
+# under a natural link that step is Newton's, which leaves only the square of its size.
+_PRECISE, _AMONG_MANY, _AMONG_MANY_BY_NEWTON = 1e-7, 2e-6, 1e-4
 _EPSILON = 2.0**-52
 _UNKNOWN = 1e300  # the objective at a BASE that no pass has seen: any finite one is better
 
@@ -204,13 +205,16 @@ def _plan_roughly(fit: Fit, move: float, drift: float, decrement: float) -> int:
     """
     progress = fit.progress
     settled = _ROUGHLY_SETTLED if progress.trial else _SETTLED
-    if move * drift <= settled and progress.drift <= settled:
+    rate = decrement / progress.decrement if progress.decrement else 0.0
+    if progress.trial:  # a slow rate may be a crawl along a tail, whose steps can be short
+        if (move * rate <= settled and 0.0 < rate < 0.3 and progress.drift <= settled) or move * drift < 1e-6:
+            return DONE
+    elif move * drift <= settled and progress.drift <= settled:
         return DONE
     if not progress.thrifty:
         return CURVATURE
     if progress.decrement == np.inf:
         return GRADIENT if progress.borrowed and not progress.trial else CURVATURE
-    rate = decrement / progress.decrement
     coming = move * rate
     if progress.borrowed:
         return GRADIENT if rate < 0.5 and coming * rate > math.sqrt(settled) else CURVATURE
@@ -224,7 +228,8 @@ def _plan_precisely(fit: Fit, totals: Floats1, move: float, decrement: float) ->
     progress, request = fit.progress, fit.progress.request
     rate = decrement / progress.decrement if progress.decrement else 0.0
     coming = max(move * rate, decrement / math.sqrt(totals[FIRMNESS]))
-    tolerance = max(_PRECISE_AMONG_MANY if progress.thrifty else _PRECISE, 100.0 * _EPSILON * progress.condition)
+    tolerance = _PRECISE if not progress.thrifty else _AMONG_MANY_BY_NEWTON if progress.natural else _AMONG_MANY
+    tolerance = max(tolerance, 100.0 * _EPSILON * progress.condition)
     if coming <= tolerance and (request == INFORMATION or (request == CURVATURE and progress.natural)):
         return DONE
     newtons = request != GRADIENT if progress.natural else request == CURVATURE and not totals[INEXACT] > 0.0

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from .compiler import Floats1, Floats2, Floats3, GivenFloats2, Indices, Ints1, Ints2, helper, inline, kernel
-from .families import BINOMIAL, POISSON, bernoulli, row_at
+from .families import BINOMIAL, POISSON, bernoulli, root_of_odds, row_at
 from .host import LANES
 from .links import LOG, LOGIT, mean_at
 from .simd import Vector, absolute, fma, load, maximum, scratch, splat, sqrt, store, total, where
@@ -25,7 +25,7 @@ _MASSES /= math.sqrt(2 * math.pi)
 @inline
 def _binomial(link: int, y: Vector, eta: Vector) -> tuple[Vector, Vector, Vector]:
     if link == LOGIT:
-        loss, excess, residual, deviation = bernoulli(y, eta)
+        loss, excess, residual, deviation = bernoulli(y, eta, root_of_odds(eta))
         return loss + log1p(excess), residual, deviation * deviation
     row = row_at(BINOMIAL, 0.0, 1.0, y, mean_at(link, eta))
     return row.loss, row.score, row.observed
