@@ -144,7 +144,7 @@ def with_errors(data):
 
 def statsmodels_loop(data):
     from statsmodels.api import GLM, families
-    from statsmodels.miscmodels import TLinearModel
+    from statsmodels.miscmodels.tmodel import TLinearModel
 
     groups = list(zip(*stacked(data, np.column_stack([data.X, np.ones(len(data.X))]), data.y), strict=True))
 
@@ -165,7 +165,7 @@ def tall(name, case):
 
 
 def grouped(name, case):
-    groups = 1000 if case.statsmodels else 200
+    groups = 2000 if case.statsmodels else 300
     contenders = {"fastprob": with_errors, "numpy": numpy, "statsmodels": statsmodels_loop}
     return Job(
         f"glm, {name}, {groups} groups of 100 x 5", partial(drawn, case, 100 * groups, 5, groups=groups), contenders

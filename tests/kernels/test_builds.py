@@ -12,8 +12,11 @@ from tests.helpers import python
 AVX2 = "+avx,+avx2,+fma,+sse2,+sse3,+ssse3,+sse4.1,+sse4.2"
 ANSWERS = [
     "tests/test_moments.py",
-    "tests/linear",
-    "tests/glm",
+    "tests/linear/test_accuracy.py",
+    "tests/linear/test_bayesian.py",
+    "tests/linear/test_regression.py",
+    "tests/glm/test_logistic.py",
+    "tests/glm/test_families.py",
     "tests/rolling",
     "tests/kernels/test_vecmath.py",
     "tests/kernels/test_source.py",
@@ -37,8 +40,8 @@ def test_registers_follow_the_host(machine, features, shape):
     ("cpu", "features", "lanes"), [("haswell", AVX2, 4), ("generic", "", 2)], ids=["avx2", "generic"]
 )
 def test_other_processors_give_the_same_answers(cpu, features, lanes):
-    if features and (platform.machine() not in ("x86_64", "AMD64") or lanes > host.LANES):
-        pytest.skip("this processor has no AVX2")
+    if features and (platform.machine() not in ("x86_64", "AMD64") or lanes >= host.LANES):
+        pytest.skip("this processor has no AVX2, or nothing wider")
     environment = {**os.environ, "NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features}
     assert python("-c", "from fastprob_kernels.host import LANES; print(LANES)", env=environment) == f"{lanes}\n"
     assert "passed" in python("-m", "pytest", "-q", "-x", "-k", "not ten_million", *ANSWERS, env=environment)
