@@ -1,4 +1,4 @@
-"""One model of each kind, and of each other form of state. `python -m tests.saved.models` writes them to a folder for a new format version."""
+"""A model for each form of saved state. `python -m tests.saved.models` writes them for a new format version."""
 
 from pathlib import Path
 
