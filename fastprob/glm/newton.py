@@ -26,7 +26,7 @@ from fastprob_kernels.newton_state import (
     count_terms,
 )
 from fastprob_kernels.posterior import add_prior
-from fastprob_kernels.statistic import COUNT, WEIGHT, body, record_size
+from fastprob_kernels.statistic import COUNT, MEAN, WEIGHT, body, record_size
 from fastprob_kernels.status import EMPTY, OK, RANK, RANK_DEFICIENT, STATUS
 
 from ..data.containers import Array
@@ -114,7 +114,8 @@ def _start(task: Task) -> tuple[Start, Array, Array]:
         held, full_rank = records, notable is None
     else:
         held = records = reduce_to_factors(rows)
-        lines, outcomes = np.zeros((count, 1, features + 2)), np.zeros((count, 3), np.int64)
+        lines, outcomes = np.zeros((count, rows.width - features, features + 2)), np.zeros((count, 3), np.int64)
+        lines[..., -1] = records[:, MEAN + features : MEAN + rows.width] * centred
         outcomes[:, STATUS], outcomes[:, RANK] = OK, features + centred
         if not (full_rank := problem.holds_slopes):
             held = _with_prior(task, records)

@@ -10,7 +10,21 @@ from .compiler import Floats1, Floats2, Ints1, helper, inline
 from .gram import add_gram, dot
 from .host import LANES
 from .newton_pass import leverage, predict_panel, raise_total
-from .newton_state import FIRMNESS, FIT_LOSS, GAIN, GRADIENT, GUESS, HARM, LEVERAGE, LOSS, MOVE, ROWS, WRONG, Fit
+from .newton_state import (
+    FIRMNESS,
+    FIT_LOSS,
+    GAIN,
+    GRADIENT,
+    GUESS,
+    HARM,
+    LEVERAGE,
+    LOSS,
+    MOVE,
+    ROWS,
+    WEIGHTS,
+    WRONG,
+    Fit,
+)
 from .simd import Vector, absolute, fma, load, maximum, prefetch, splat, sqrt, store, total, where
 from .systems import clear
 from .triangular import absorb
@@ -28,7 +42,7 @@ def _column(fit: Fit, panel: Floats2, j: int, r: int) -> Vector:
 @inline
 def _weigh(fit: Fit, panel: Floats2, count: int, work: Floats2, totals: Floats1) -> None:
     progress, width = fit.progress, fit.width
-    rows = losses = firmness = move = splat(0.0)
+    rows = weights = losses = firmness = move = splat(0.0)
     gain = harm = wrong = splat(-np.inf)
     for r in range(0, count, LANES):
         y, weight = load(panel, progress.columns - 1, r), load(panel, progress.columns, r) * (1.0 / progress.mass)
@@ -60,7 +74,9 @@ def _weigh(fit: Fit, panel: Floats2, count: int, work: Floats2, totals: Floats1)
         rows, firmness = rows + where(used, 1.0, 0.0), fma(weight * odds * inverse, others * inverse, firmness)
         losses = fma(weight, (highest - own) + log1p(maximum(others + (odds - 1.0), 0.0)), losses)
         store(work, width + _SHARE, r, weight)
+        weights += weight
     totals[ROWS] += total(rows)
+    totals[WEIGHTS] += total(weights)
     totals[LOSS] += total(losses)
     totals[FIT_LOSS] += total(losses)
     totals[FIRMNESS] += total(firmness)

@@ -42,7 +42,7 @@ class Start(NamedTuple):
     """Each group's least-squares problem, of y and any offset on X."""
 
     records: Floats2
-    lines: Floats3  # its solutions, or zeros; for a warm start, the solutions to start from
+    lines: Floats3  # its solutions, or those with no slopes; for a warm start, the solutions to start from
     outcomes: Ints2
     places: Ints2  # in `Holds`
     shapes: Floats1  # given, or to start from; NaN to work one out
@@ -247,5 +247,5 @@ def finish(fit: Fit, solutions: Floats2, outcome: Ints1, record: Floats1, measur
             level += slope * (record[MEAN + j] - origin)
         solutions[k, features], solutions[k, features + 1] = intercept, level
     measures[LOSS_SUM], measures[PEARSON_SUM] = progress.loss * progress.mass, progress.pearson * progress.mass
-    measures[MASS] = progress.weights * progress.mass or np.nan  # only the families' own pass adds it up
+    measures[MASS] = progress.weights * progress.mass
     measures[SHAPE] = vectors[POINT, width - 1] if has_shape(progress.kind) else np.nan

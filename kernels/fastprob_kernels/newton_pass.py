@@ -166,7 +166,7 @@ def _weigh_logistic(
     progress, width, columns = fit.progress, fit.width, fit.progress.columns
     firth = progress.request == LEVERAGE
     unit, root_unit = splat(1.0 / progress.mass), splat(1.0 / math.sqrt(progress.mass))
-    rows = losses = product = firmness = move = splat(0.0)
+    rows = weights = losses = product = firmness = move = splat(0.0)
     for r in range(0, count, LANES):
         _fetch_quarter(ahead, 1, r)
         store(work, width + 2, r, root_of_odds(load(work, width, r)))
@@ -182,7 +182,7 @@ def _weigh_logistic(
         else:  # the product of all the 1 + excess, less one
             product, root = fma(product + 1.0, excess * weight, product), deviation * root_unit * weight
         weight *= unit
-        pull = weight * residual
+        pull, weights = weight * residual, weights + weight
         if firth:  # Firth's penalty acts as this much more weight, split between the classes
             extra = _row_leverage(fit, panel, r, root, work) * unit
             pull, root = fma(extra, residual + (0.5 - y), pull), deviation * sqrt(weight + extra)
@@ -191,6 +191,7 @@ def _weigh_logistic(
         store(work, width + 1, r, root)
     loss = total(fma(log1p(product), unit, losses))
     totals[ROWS] += total(rows)
+    totals[WEIGHTS] += total(weights)
     totals[LOSS] += loss
     totals[FIT_LOSS] += loss
     totals[FIRMNESS] += total(firmness)

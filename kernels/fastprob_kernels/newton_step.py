@@ -258,8 +258,8 @@ def _shorten_step(fit: Fit, sums: Floats2, objective: float, move: float) -> Non
     cut = (progress.objective - objective + rise) / (progress.fall + rise)
     if progress.firth or not move < np.inf:
         cut = 0.5
-    elif -1.0 < cut < 0.5 and not progress.sparse:
-        cut = max(cut, min(0.1, 0.1 / move))
+    elif -1e-6 < cut < 0.5 and not progress.sparse:
+        cut = max(cut, min(0.1, 0.1 / move if progress.natural else 0.3 / math.sqrt(move)))
     else:
         cut = min(0.5, 3.0 / math.sqrt(move))
     _scale_step(fit, cut)
@@ -340,6 +340,8 @@ def _advance_newton(
         following = _plan_roughly(fit, move, drift, decrement)
     if following == DONE:
         # The last step is too short to need a pass of its own. What the prior gains by it, the data lose.
+        if progress.free_shape:  # the rows' losses hold for the shape that they were taken at
+            fit.vectors[POINT, fit.width - 1] = fit.vectors[BASE, fit.width - 1]
         progress.loss += energy - prior_energy(fit, holds, sums)
         progress.request = DONE
     elif progress.passes >= progress.limit:
