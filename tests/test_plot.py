@@ -107,3 +107,33 @@ def test_model_probabilities(rng, keys):
         np.sort(drawn.get_data().values if keys else [drawn.get_width()]),
         np.sort(np.ravel(comparison.probabilities["fair"])),
     )
+
+
+@pytest.mark.parametrize(
+    ("model", "tallest"),
+    [
+        (fp.GammaPoisson(0.001, 0.001), 1e3),
+        (fp.GammaPoisson(0.01, 0.01), 20),
+        (fp.BetaBernoulli(0.5, 0.5), 20),
+    ],
+)
+def test_a_pole_does_not_flatten_the_view(model, tallest):
+    ax = fp.plot.prior_and_posterior(model.update([0, 0, 0, 1, 1, 0], by=list("aabbbb")))
+    assert np.nanmax(ax.lines[1].get_ydata()) < ax.get_ylim()[1] < tallest
+
+
+def test_each_key_gets_its_own_band(rng):
+    table = pd.DataFrame({"x": rng.normal(size=40), "day": pd.to_datetime(["2026-01-01", "2026-01-02"] * 20)})
+    model = fp.BayesianLinearRegression().fit(table, rng.normal(size=40), by="day")
+    ax = fp.plot.predictive_band(model, table, "x")
+    assert legend(ax) == ["2026-01-01", "2026-01-02", "95% interval"]
+    assert_allclose(ax.lines[1].get_xdata(), np.sort(table.x[1::2]))
+
+
+def test_the_wrong_kind_of_model_is_named(rng):
+    X, y = regression(rng, 30, 1)
+    for draw in (fp.plot.regularisation_path, fp.plot.prior_and_posterior, lambda m: fp.plot.predictive_band(m, X)):
+        with pytest.raises(ValueError, match="not a Ridge"):
+            draw(fp.Ridge().fit(X, y))
+    with pytest.raises(ValueError, match="several keys"):
+        fp.plot.rolling_coefficients(fp.rolling_regression(X, y, window=5, by=np.arange(30) % 2))

@@ -1,6 +1,7 @@
 import re
 import runpy
 
+import numpy as np
 import pytest
 
 import fastprob as fp
@@ -62,6 +63,32 @@ def test_the_examples_make_their_point_and_their_picture(name, holds, tmp_path, 
 
 def test_the_api_reference_lists_every_public_name():
     assert set(dir(fp)) <= set(re.findall(r"^::: .*\.(\w+)$", (ROOT / "docs/api.md").read_text(), re.MULTILINE))
+
+
+@pytest.mark.filterwarnings("ignore::fastprob.FitWarning")
+@pytest.mark.parametrize(
+    "row", re.findall(r"^\| `(.+)` \| ((?:yes|no) .*) \|$", (ROOT / "docs/models.md").read_text(), re.M)
+)
+def test_the_table_of_what_combines(rng, row):
+    X, y, by = rng.normal(size=(200, 2)), rng.integers(0, 2, 200), np.arange(200) % 4
+    names = {name: getattr(fp, name) for name in fp.__all__} | vars(fp.priors) | vars(fp.families)
+
+    def works(use):
+        try:
+            use(eval(row[0], names))
+        except (ValueError, AttributeError):
+            return "no"
+        return "yes"
+
+    uses = [
+        lambda model: model.partial_fit(X, y, by=by),
+        lambda model: model.set_params(decay=0.99).fit(X, y, by=by),
+        lambda model: model.set_params(cov_type="HC1").fit(X, y, by=by),
+        lambda model: model.set_params(pooling="partial").fit(X, y, by=by),
+        lambda model: model.fit(X, y, by=by).log_evidence(),
+        lambda model: model.fit(X, np.c_[y, y[::-1]], by=by),
+    ]
+    assert " | ".join(map(works, uses)) == row[1]
 
 
 def test_importing_loads_nothing_heavy():

@@ -1,5 +1,6 @@
 """The distribution of a new y: the family's, mixed over a grid on the Laplace posterior of eta."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,11 @@ from fastprob_kernels.links import IDENTITY
 
 from ..data.containers import Array
 from ..distributions import CountMixture, Mixture, location_scale
+from ..status import FitWarning
 from .fit import NewtonFit
 
-_REACH, _FEWEST_POINTS, _MOST_POINTS = 7.0, 25, 1001
-_MOST_VALUES = 2**27
+_REACH, _FEWEST_POINTS, _MOST_POINTS = 7.0, 25, 2**16
+_MOST_VALUES = 2**25
 
 
 def _given_means(fit: NewtonFit, picks: Array, means: Array, weights: Array) -> Any:
@@ -58,9 +60,18 @@ def predictive(fit: NewtonFit, picks: Array, etas: Array, spreads: Array, weight
         noise = fit.scales[picks, None] if likelihood.kind == STUDENT else np.maximum(probe.std(), 1e-300)
         strides = np.abs(middles - np.roll(middles, -1, axis=1)) / np.maximum(noise, np.roll(noise, -1, axis=1))
     stride = np.nanmax(strides[:, [0, 1, 3]], initial=0.0)
-    count = int(np.clip(6 * _REACH * stride, _FEWEST_POINTS, _MOST_POINTS)) | 1
-    if count * len(etas) > _MOST_VALUES:
-        raise ValueError(f"X has {len(etas):,} rows; pass at most {_MOST_VALUES // count:,} at a time to predictive.")
+    if _FEWEST_POINTS * len(etas) > _MOST_VALUES:
+        raise ValueError(
+            f"X has {len(etas):,} rows; predictive takes at most {_MOST_VALUES // _FEWEST_POINTS:,} at a time."
+        )
+    count = int(np.clip(6 * _REACH * stride, _FEWEST_POINTS, min(_MOST_POINTS, _MOST_VALUES // max(len(etas), 1)))) | 1
+    if count < 2 * _REACH * stride:
+        warnings.warn(
+            "Some row's mean is so much less certain than its noise that the predictive's density is lumpy, though its "
+            "quantiles and moments hold. Fewer rows at a time get a finer grid.",
+            FitWarning,
+            stacklevel=3,
+        )
     points = np.linspace(-_REACH, _REACH, count)
     density = np.exp(-(points**2) / 2)
     counts = likelihood.kind in (BINOMIAL, POISSON, NEGATIVE_BINOMIAL)

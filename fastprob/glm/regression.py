@@ -242,8 +242,8 @@ class GLM(RegressorMixin, OnlineModel):  # type: ignore[misc]
             check_values(offset, batch.drop)
         return offset.to_numpy()
 
-    def _read(self, X: Any, by: Any, offset: Any, exposure: Any) -> tuple[Batch, Array | float]:
-        given = {"by": by, "offset": offset, "exposure": exposure}
+    def _read(self, X: Any, by: Any, offset: Any, exposure: Any, **others: Any) -> tuple[Batch, Array | float]:
+        given = {"by": by, "offset": offset, "exposure": exposure, **others}
         batch = Batch(self, X, given, self._schema, False)
         return batch, self._offsets(batch, given)
 
@@ -304,7 +304,7 @@ class GLM(RegressorMixin, OnlineModel):  # type: ignore[misc]
         X: Any,
         by: Any = None,
         *,
-        sample_weight: Any = 1.0,
+        sample_weight: Any = None,
         offset: Any = None,
         exposure: Any = None,
         time: Any = None,
@@ -316,8 +316,8 @@ class GLM(RegressorMixin, OnlineModel):  # type: ignore[misc]
         """
         from .predictive import predictive
 
-        batch, offsets = self._read(X, by, offset, exposure)
-        weights = batch.per_row(sample_weight, "sample_weight").to_numpy()
+        batch, offsets = self._read(X, by, offset, exposure, sample_weight=sample_weight)
+        weights = batch.weights.to_numpy() if batch.weights else np.ones(batch.rows)
         if (bad := ~(np.isfinite(weights) & (weights > 0))).any():
             raise ValueError(f"sample_weight must be positive and finite, but is not in row {bad.argmax()}.")
         fit, picks, etas, spreads = self._laplace(batch, unseen, time)

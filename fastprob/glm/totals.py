@@ -8,7 +8,7 @@ from scipy.special import betaln
 
 from fastprob_kernels.families import BINOMIAL, GAMMA, GAUSSIAN, NEGATIVE_BINOMIAL, POISSON, STUDENT, TWEEDIE
 from fastprob_kernels.links import IDENTITY, LOG
-from fastprob_kernels.newton_state import LOSS_SUM, MASS, SHAPE, Problem
+from fastprob_kernels.newton_state import LOSS_SUM, MASS, PEARSON_SUM, SHAPE, Problem
 from fastprob_kernels.saturated import sum_least_losses, sum_saturated
 from fastprob_kernels.statistic import MEAN, WEIGHT
 from fastprob_kernels.status import NOT_CONVERGED, SEPARATED, STATUS
@@ -22,7 +22,7 @@ from .likelihood import Likelihood
 from .newton import Task, fit_groups, pose
 from .penalty import NO_ROWS, Penalty
 
-_ROUNDING = 4e-15
+_ROUNDING = 1e-14
 
 
 def _loss_at_mean(likelihood: Likelihood, y: Rows) -> Array:
@@ -62,8 +62,13 @@ def measure(fit: NewtonFit, batch: Batch, rows: Rows, responses: list[Numeric], 
     weights, likelihood, measures = batch.weights_left(*responses), fit.likelihood, fit.answers.measures
     kind, y = likelihood.kind, rows.of(responses[:1], weights)
     least = _add_up(y, sum_least_losses, [], kind, likelihood.power)
-    losses = measures[:, LOSS_SUM], _null_loss(fit, rows.of(responses, weights), problem)
-    deviance, null = (np.where(loss - least <= _ROUNDING * np.abs(least), 0.0, 2 * (loss - least)) for loss in losses)
+    deviance, null = (
+        2 * (loss - least) for loss in (measures[:, LOSS_SUM], _null_loss(fit, rows.of(responses, weights), problem))
+    )
+    # That difference cancels where every residual is tiny beside its mean. Pearson's then equals it, and does not.
+    rounding, pearson = _ROUNDING * np.abs(least), measures[:, PEARSON_SUM]
+    deviance = np.where(np.abs(deviance - pearson) < rounding, pearson, np.maximum(deviance, 0))
+    null = np.where(null <= rounding, 0.0, null)
     dispersion = np.ones(len(deviance))
     if likelihood.dispersed:
         # With no rows left over there is no maximum: the deviance is rounding error.

@@ -2,7 +2,7 @@
 
 import numbers
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,6 +13,7 @@ from fastprob_kernels.status import OK, STATUS
 
 from ..data.batch import Batch, Missing
 from ..data.containers import Array
+from ..data.grouping import Grouping
 from ..data.numeric import Numeric, check_values, numeric
 from ..linear.fit import LeastSquaresFit, solve
 from ..moments import MomentQueries
@@ -30,6 +31,7 @@ class RollingRegression:
     intercept_se: Array
     forecast: Array  # of this row's y, by the window that ends at its key's previous row
     n_obs: Array  # usable rows in the window; discounted, if it forgets
+    _grouping: Grouping | None = field(repr=False)
 
 
 class RollingMoments(MomentQueries):
@@ -137,7 +139,13 @@ def rolling_regression(
     forecast = answers[..., -1]
     n_obs = counts if windows.forgetting else counts.astype(int)
     return RollingRegression(
-        answers[..., :features], answers[..., -3], answers[..., features:-3], answers[..., -2], forecast, n_obs
+        answers[..., :features],
+        answers[..., -3],
+        answers[..., features:-3],
+        answers[..., -2],
+        forecast,
+        n_obs,
+        batch.grouping,
     )
 
 

@@ -339,10 +339,11 @@ def _advance_newton(
     else:
         following = _plan_roughly(fit, move, drift, decrement)
     if following == DONE:
-        # The last step is too short to need a pass of its own. What the prior gains by it, the data lose.
+        # The last step is too short to need a pass of its own. The objective falls by what its quadratic says.
         if progress.free_shape:  # the rows' losses hold for the shape that they were taken at
             fit.vectors[POINT, fit.width - 1] = fit.vectors[BASE, fit.width - 1]
-        progress.loss += energy - prior_energy(fit, holds, sums)
+        progress.loss += energy - prior_energy(fit, holds, sums) - 0.5 * progress.fall
+        progress.pearson = max(progress.pearson - progress.fall, 0.0)  # which shows only in a near-perfect fit
         progress.request = DONE
     elif progress.passes >= progress.limit:
         _give_up(fit)

@@ -249,3 +249,20 @@ def test_a_probit_outlier_far_in_the_tail_counts_in_full(rng):
     assert margins[0] < -45
     assert_allclose(model.log_likelihood_, stats.norm.logcdf(margins).sum(), rtol=1e-10)
     assert abs(np.mean((2 * y - 1) * X[:, 0] * np.exp(stats.norm.logpdf(margins) - stats.norm.logcdf(margins)))) < 1e-7
+
+
+@pytest.mark.parametrize("prior", [None, fp.priors.Gaussian(np.zeros(3), 1e-6), fp.priors.Laplace(1e6)])
+def test_student_fits_do_not_depend_on_the_origin_of_y(rng, prior):
+    X, y = regression(rng, 400, 3)
+    plain = fp.GLM(StudentT()).fit(X, 10 * X[:, 0] + y)
+    for shift, offset in ((1e4, None), (0, np.full(400, -50.0))):
+        model = fp.GLM(StudentT(), prior=prior).fit(X, 10 * X[:, 0] + y + shift, offset=offset)
+        assert_allclose([*model.coef_, model.null_deviance_], [*plain.coef_, plain.null_deviance_], rtol=1e-5)
+
+
+def test_the_deviance_of_huge_counts_does_not_cancel(rng):
+    X = rng.normal(size=(1000, 1))
+    y = rng.poisson(1e13 * np.exp(X[:, 0] / 3))
+    model = fp.GLM("poisson").fit(X, y)
+    mean = model.predict(X)
+    assert_allclose(model.deviance_, 2 * (y * np.log1p((y - mean) / mean) - (y - mean)).sum(), rtol=1e-5)

@@ -183,3 +183,11 @@ def test_the_gaussian_predictive_is_the_classical_prediction_interval(rng):
     X, y = regression(rng, 20, 2)
     theirs = sm.OLS(y, sm.add_constant(X)).fit().get_prediction().conf_int(obs=True)
     assert_allclose(np.transpose(fp.GLM().fit(X, y).predictive(X).interval(0.95)), theirs, rtol=1e-9)
+
+
+def test_a_predictive_far_wider_than_its_noise_is_smooth(rng):
+    table = pd.DataFrame({"x": rng.normal(size=30), "y": rng.poisson(3, 30), "w": 1.0})
+    predictive = fp.GLM("poisson").fit(table, "y", "w").predictive(table[:1], exposure=1e6)
+    masses = predictive.pmf(np.rint(predictive.median() * np.linspace(0.999, 1.001, 20))[:, None])
+    assert masses.max() < 1.01 * masses.min()
+    assert fp.GLM("binomial").fit(table[["x", "w"]], table.y > 2, "w").predictive(table.assign(w=4)).ppf(1).min() == 4
