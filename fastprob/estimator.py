@@ -252,9 +252,9 @@ def predict_rows(batch: Batch, fit: Fit, models: Array) -> Array:
     return answers
 
 
-def unseen_key(keys: Array) -> ValueError:
+def unseen_key(keys: Array, argument: str = "by") -> ValueError:
     others = f" (and {len(keys) - 1:,} more)" if len(keys) > 1 else ""
     return ValueError(
-        f"by holds the key {show(keys[0])}{others}, which was not seen in fitting. "
+        f"{argument} holds the key {show(keys[0])}{others}, which was not seen in fitting. "
         'Fit on rows of that key too, or pass unseen="nan" to predict NaN for it.'
     )

@@ -10,11 +10,8 @@ from numpy.typing import NDArray
 from fastprob_kernels.status import NAMES, OK
 
 _NAMES = np.array(NAMES, dtype=object)
-_MEANINGS = (
-    "no usable rows; the fit is NaN",
-    "the fit is the last iterate; raise max_iter, where a model has it, or shuffle a stream that is sorted by y",
-    "no finite optimum; the fit is Firth's",
-)
+_EMPTY, _SEPARATED = "no usable rows; the fit is NaN", "no finite optimum; the fit is Firth's"
+_UNCONVERGED = "the fit is the last iterate; raise max_iter, where a model has it, unless the data have no one best fit"
 _UNIDENTIFIED = "some terms are not identified; the fit is the one of least norm"
 _ADVICE = (
     "See status_ or diagnostics(). Each group is fitted on its own rows; "
@@ -30,9 +27,15 @@ def name_statuses(codes: NDArray[Any]) -> NDArray[Any]:
     return _NAMES.take(codes)
 
 
-def warn_of(codes: NDArray[Any], grouped: bool, deficient: str = _UNIDENTIFIED, advice: str = _ADVICE) -> None:
+def warn_of(
+    codes: NDArray[Any],
+    grouped: bool,
+    deficient: str = _UNIDENTIFIED,
+    advice: str = _ADVICE,
+    unconverged: str = _UNCONVERGED,
+) -> None:
     """One warning for all the models that are not ok, attributed to the caller of a public method."""
-    counts, meanings = np.bincount(codes, minlength=OK + 1)[:OK], (*_MEANINGS, deficient)
+    counts, meanings = np.bincount(codes, minlength=OK + 1)[:OK], (_EMPTY, unconverged, _SEPARATED, deficient)
     if not counts.any():
         return
     if grouped:

@@ -154,6 +154,7 @@ class NewtonModel(Poolable):
         assert isinstance(fit, NewtonFit)
         etas, variances = predict_rows(batch, fit, models)[:, 0], np.empty(batch.rows)
         for_each_row(batch, leverages, models, fit.posteriors, fit.features + 1, variances)
+        variances[np.isnan(etas)] = np.nan
         picks = np.maximum(models, 0) if len(models) else np.zeros(batch.rows, int)
         return fit, picks, etas, np.sqrt(variances) * fit.noise[picks, 0]
 
@@ -167,8 +168,10 @@ class NewtonModel(Poolable):
             distinct, picks = selected_keys([keys] if is_lone(keys) else keys)
             fit, found = self._fit_for(distinct, time)
             assert found is not None
-            if (found < 0).any() and self.unseen == "raise":
-                raise unseen_key(distinct[found < 0])
+            if (found < 0).any() and isinstance(fit, PooledNewtonFit):
+                fit, found = fit.of_keys(found), np.arange(len(found))
+            elif (found < 0).any() and self.unseen == "raise":
+                raise unseen_key(distinct[found < 0], "keys")
             found = found[picks]
         assert isinstance(fit, NewtonFit)
         return fit, found

@@ -40,7 +40,7 @@ class Belief:
         self.labels = dict(zip(notes["classes"].tolist(), (0.0, 1.0), strict=True)) if "classes" in notes else {}
         self.size, self._upper = row_start(self.terms, self.terms) + self.terms, np.triu_indices(self.terms)
         self._pivots = row_start(self.terms, each := np.arange(self.terms)) + each  # type: ignore[arg-type]
-        self.floating = centred and not penalty.holds_intercept
+        self.floating = centred and not penalty.holds_intercept  # if so, the user's prior is not proper
 
         rows, self.model = penalty.all_rows(features)[0], np.zeros((2, self.size))
         if not penalty.holds_intercept:  # this also keeps an unused intercept at zero
@@ -170,6 +170,10 @@ class Belief:
         adrift = (drifts > _MOST_DRIFT) & (drifts * np.sqrt(lines[:, self._pivots[0]]) > _MOST_DRIFT_IN_ERRORS)
         return np.where(adrift | (lines[:, UNCONVERGED] > 0.01), NOT_CONVERGED, OK)
 
+    def is_empty(self, lines: Array) -> Array:
+        """Which settled lines have neither rows nor a proper prior to answer from."""
+        return np.asarray((lines[:, KEPT] == 0) & self.floating)
+
     def learn(self, lines: Array, rows: Rows, max_iter: int) -> None:
         """Add each group's rows to its line, at the exact mode of the two together. A first batch is a plain fit."""
         self.settle(lines)
@@ -207,11 +211,47 @@ class Belief:
         outcomes[:, RANK], outcomes[:, ITERATIONS] = features + self.centred, 1
         measures[:, PEARSON_SUM] = np.maximum(lines[:, SQUARES] - energies, 0)
         measures[:, SHAPE] = self.likelihood.shape
-        answers = Answers(self._solutions(lines), outcomes, records, measures, np.empty((0, 0)))
+        solutions, empty = self._solutions(lines), self.is_empty(lines)
+        solutions[empty], measures[empty], records[empty], outcomes[empty] = np.nan, np.nan, 0.0, (EMPTY, 0, 0)
+        answers = Answers(solutions, outcomes, records, measures, np.empty((0, 0)))
         fit = StreamFit(keys, answers, self.likelihood, self.penalty, self.centred)
         fit.counts = lines[:, COUNT].copy() if forgetful else np.rint(lines[:, COUNT]).astype(np.int64)
         fit.drifts = lines[:, DRIFT].copy()
         return fit
+
+
+def _prior_answers(fit: NewtonFit) -> Answers:
+    """The prior as the fit of no rows. It has no dispersion, nor a shape that has to be estimated."""
+    features, penalty = fit.features, fit.penalty
+    rows = penalty.all_rows(features)[0]
+    level, rows = rows[rows[:, 0] != 0], rows[rows[:, 0] == 0, 1:]
+    weight, intercept = (level[0, 0] ** 2, level[0, -1] / level[0, 0]) if len(level) else (1.0, 0.0)
+    records, slopes = np.zeros((1, record_size(features))), np.zeros(features)
+    records[0, COUNT], records[0, WEIGHT] = 1.0, weight
+    if not penalty.l1:
+        root = np.asarray(np.linalg.qr(rows, mode="r"))[:features]
+        root *= np.sign(np.diagonal(root))[:, None]
+        slopes = np.linalg.solve(root[:, :-1], root[:, -1])
+        records[0, body(features) :] = root[np.triu_indices(features)] / math.sqrt(weight)
+    elif rows[:, -1].any():  # the Gaussian and the L1 term pull apart
+        from sklearn.linear_model import Lasso
+
+        lasso = Lasso(penalty.l1 / len(rows), fit_intercept=False, tol=1e-12, max_iter=100_000)
+        slopes = lasso.fit(rows[:, :-1], rows[:, -1]).coef_
+    measures = np.full((1, MEASURES), np.nan)
+    measures[0, SHAPE] = np.nan if fit.likelihood.estimates_shape else fit.likelihood.shape
+    solutions, outcomes = np.r_[slopes, intercept, intercept][None, None], np.array([[OK, features + fit.centred, 0]])
+    return Answers(solutions, outcomes, records, measures, np.ones((1, features + 1)))
+
+
+def with_prior(fit: NewtonFit, found: Array) -> NewtonFit:
+    """A model for each of these positions in a fit of one output, where -1 is its prior, which must be proper."""
+    parts = []
+    for ours, prior in zip(fit.answers, _prior_answers(fit), strict=True):
+        parts.append(part := ours[found] if len(ours) else ours)
+        if len(part):
+            part[found < 0] = prior
+    return NewtonFit(None, Answers(*parts), fit.likelihood, fit.penalty, fit.centred)
 
 
 class StreamFit(NewtonFit):

@@ -136,6 +136,11 @@ class LogisticRegression(ClassifierMixin, OnlineModel):  # type: ignore[misc]
     def _obstacle(self) -> str | None:
         return _TWO_CLASSES if self.__sklearn_is_fitted__() and self._schema.outputs else super()._obstacle()
 
+    @property
+    def _guesses(self) -> bool:
+        can_stream = self._stream is not None or not self._obstacle()
+        return self.unseen != "nan" and self.intercept_prior is None and can_stream
+
     def _read_responses(
         self, batch: Batch, given: dict[str, Any], notes: dict[str, Any] | None
     ) -> tuple[list[Numeric], dict[str, Any]]:
@@ -170,14 +175,18 @@ class LogisticRegression(ClassifierMixin, OnlineModel):  # type: ignore[misc]
     def predict_proba_one(self, x: Any, key: Any = None, *, time: Any = None) -> dict[Any, float]:
         """One row's probability of each label, at the mode.
 
-        A model that can learn from a stream answers before any data, for the labels False and True.
+        A model that can learn from a stream answers for a new key, and (for the labels False and True) before any data:
+        from a proper prior, or else with even odds, or NaN if `unseen` is "nan".
         """
         if self._stream is None:
             model, X, by = self._for_row(x, key)
             labels = model._notes["classes"].tolist() if model is self else (False, True)
-            return dict(zip(labels, model.predict_proba(X, by, time=time)[0].tolist(), strict=True))
-        eta = self._eta_of(x, key, time)
-        (first, second), odds = self._stream.prepared.labels, math.exp(-abs(eta))
+            if len(labels) > 2:
+                return dict(zip(labels, model.predict_proba(X, by, time=time)[0].tolist(), strict=True))
+            eta = model._eta_of_batch(X, by, time)
+        else:
+            labels, eta = self._stream.prepared.labels, self._eta_of(x, key, time)
+        (first, second), odds = labels, math.exp(-abs(eta))
         high, low = 1 / (1 + odds), odds / (1 + odds)
         return {first: low, second: high} if eta > 0 else {first: high, second: low}
 

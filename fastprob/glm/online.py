@@ -7,19 +7,22 @@ from typing import Any, Self
 
 import numpy as np
 from numpy import ndarray
+from sklearn.exceptions import NotFittedError
 
 from fastprob_kernels.beliefs import KEPT
 from fastprob_kernels.families import BINOMIAL, GAUSSIAN
 from fastprob_kernels.links import IDENTITY, LOG, LOGIT, NAMES
 from fastprob_kernels.online import LARGEST, event_eta, learn_event
+from fastprob_kernels.prediction import PRIOR
 from fastprob_kernels.statistic import COUNT
-from fastprob_kernels.status import OK
+from fastprob_kernels.status import EMPTY, OK, STATUS
 
 from ..data.batch import Batch, Schema
 from ..data.containers import Array
 from ..data.events import FLOAT64, as_row, one_row, one_value
 from ..data.keys import find
 from ..data.numeric import Numeric, numeric
+from ..estimator import predict_rows
 from ..fit import Fit
 from ..forgetting import Forgetting, UndefinedError, age_batch, check_time
 from ..passes import Rows
@@ -29,14 +32,16 @@ from ..storage import require
 from ..stream import Algebra, Stream
 from ..streaming import StreamingModel
 from .base import Fitted, NewtonModel, require_room
-from .belief import Belief
+from .belief import Belief, with_prior
 from .fit import NewtonFit
 from .likelihood import Likelihood
 from .penalty import Penalty
+from .sgd import SgdFit
 
 _FREE_SETTINGS = "max_iter", "tol", "rng", "missing", "unseen"  # these may change while a model learns
 REAL = float, int, np.floating, np.integer, np.bool_
 _NOTHING_LEFT = 1e-30  # of a batch that is long past
+_ADRIFT = "the fit is the last iterate; shuffle a stream that is sorted by y, or raise max_iter"
 
 
 class if_streaming:
@@ -127,6 +132,7 @@ class OnlineModel(StreamingModel, NewtonModel):
         belief = _belief(stream := self._start(schema, notes, fit.keys))
         ours, theirs = belief.penalty, fit.penalty
         same = ours[:3] == theirs[:3] and np.array_equal(ours.rows.ravel(), theirs.rows.ravel())
+        same = same and not isinstance(fit, SgdFit)
         if stream.forgetting or not (same and belief.likelihood == fit.likelihood and belief.centred == fit.centred):
             raise ValueError("The model's settings have changed since it was fitted; start again to change them.")
         stream.lines = belief.begin_from(fit.answers)
@@ -165,6 +171,7 @@ class OnlineModel(StreamingModel, NewtonModel):
             if ages:
                 lines[:, COUNT] = counts
             statuses[before == OK] = belief.statuses(lines)[before == OK]  # only news is worth a warning
+            statuses[belief.is_empty(lines) & batch.schema.grouped] = EMPTY
             return 0
 
         algebra = stream.algebra._replace(merge=learn)
@@ -173,14 +180,15 @@ class OnlineModel(StreamingModel, NewtonModel):
         stream.schema = batch.schema
         return stream, statuses
 
-    def _learn(self, X: Any, given: dict[str, Any], **extras: Any) -> Self:
+    def _learn(self, X: Any, given: dict[str, Any], warn: bool = True, **extras: Any) -> Self:
         """`extras` are the arguments that have nothing to do with rows or columns."""
         self._require_streaming()
         self._check_settings()
         stream, statuses = self._absorb(self._current(), X, dict(given), extras)
         if not self._adopt(stream):
-            return self._learn(X, given, **extras)
-        warn_of(statuses, stream.schema.grouped)
+            return self._learn(X, given, warn, **extras)
+        if warn:
+            warn_of(statuses, stream.schema.grouped, unconverged=_ADRIFT)
         return self
 
     def _forgets(self, time: Any, cluster: Any) -> bool:
@@ -229,16 +237,16 @@ class OnlineModel(StreamingModel, NewtonModel):
         schema = self._schema if self.__sklearn_is_fitted__() else None
         given = {name: one_value(value) for name, value in {"by": key, **others}.items()}
         given |= {"y": [None] if y is None else one_value(y), "sample_weight": [weight]}
-        return self._learn(one_row(x, schema), given, **extras)
+        return self._learn(one_row(x, schema), given, False, **extras)
 
     def _eta_of(self, x: Any, key: Any, time: Any) -> float:
-        """One row's eta at the mode, less any offset."""
+        """One row's eta at the mode, less any offset, from a stream."""
         stream: Any = self._stream
         if type(x) is ndarray and x.dtype is FLOAT64 and x.ndim == 1 and time is None:
             try:
                 slot = stream.express[key]
                 eta: float = stream.predict_kernel(stream.lines, slot, stream.prepared.model, x)
-                if eta == eta:
+                if eta == eta and stream.lines.item(slot, KEPT):
                     return eta
             except (AttributeError, KeyError, TypeError):  # no stream, a new key or no kernel
                 pass
@@ -247,14 +255,29 @@ class OnlineModel(StreamingModel, NewtonModel):
             with stream:
                 slot = stream.slot(key)
                 lines, stream.predict_kernel = stream.lines, kernel
-                if slot < 0 or time is not None or (stream.forgetting and stream.forgetting.timed):
+                timed = time is not None or (stream.forgetting and stream.forgetting.timed)
+                if slot < 0 or timed or not lines.item(slot, KEPT):
                     belief.settle(lines := stream.select(key, time)[0])
                     slot = 0
                 eta = kernel(lines, slot, belief.model, row)
-            if eta == eta:
-                return eta
+                if eta == eta and (lines.item(slot, KEPT) or not belief.floating or self._guesses):
+                    return eta
         _, X, by = self._for_row(x, key)
-        return float(self._predictor(X, by, None, time)[0, 0])
+        return self._eta_of_batch(X, by, time)
+
+    @property
+    def _guesses(self) -> bool:
+        """Is an event's eta zero, where its key has neither rows nor a proper prior?"""
+        return False
+
+    def _eta_of_batch(self, X: Any, by: Any, time: Any) -> float:
+        """As `_eta_of`, for an event that is a batch of one."""
+        batch = Batch(self, X, {"by": by}, self._schema, False)
+        fit, found = fitted = self._fit_for(batch.keys, time)
+        position = 0 if found is None else found[0] if len(found) else None  # a null key has none
+        if position is not None and (position < 0 or fit.outcomes[position, STATUS] == EMPTY) and self._guesses:
+            return float(predict_rows(batch, fit, np.array([PRIOR]))[0, 0])
+        return float(predict_rows(batch, *self._models(batch, fitted, None))[0, 0])
 
     def _for_row(self, x: Any, key: Any) -> tuple[Self, Any, Any]:
         """A model that can answer, and the event as its X and by."""
@@ -262,14 +285,19 @@ class OnlineModel(StreamingModel, NewtonModel):
         if self.__sklearn_is_fitted__():
             return self, one_row(x, self._schema), by
         X = one_row(x, None)
-        return self._before_data(Batch(self, X, {"by": by}, None, False).schema), X, by
+        return self._before_data(Batch(self, X, {"by": by}, None, False).schema, self._guesses), X, by
 
-    def _before_data(self, schema: Schema) -> Self:
-        """A model that answers from the prior."""
+    def _before_data(self, schema: Schema, guessing: bool = False) -> Self:
+        """A model with no rows, which answers from the prior if that is proper."""
         if self._obstacle():
             raise self._not_fitted()
         model = type(self)(**self._parameters())
         model._stream = model._start(schema, {})
+        if _belief(model._stream).floating and self.unseen == "raise" and not guessing:
+            raise NotFittedError(
+                f"This {type(self).__name__} has no rows yet, and its intercept's prior is flat. "
+                'Learn from some, give an intercept_prior, or set unseen="nan" to answer NaN.'
+            )
         return model
 
     def _add(self, addition: Stream) -> None:
@@ -312,20 +340,20 @@ class OnlineModel(StreamingModel, NewtonModel):
             check_time(None, time, required=False)
             fit, found = super()._fit_for(keys, time)
             proper = self._fit.penalty.is_proper(fit.centred) and not self._schema.outputs
-            if found is None or found.min(initial=0) >= 0 or not proper or self._obstacle():
+            if found is None or found.min(initial=0) >= 0 or not proper:
                 return fit, found
-            stream = self._current()  # for its answers from the prior
-            assert stream
+            return with_prior(self._fit, found), np.arange(len(found))
         if keys is None:
             return self._fit if time is None else _fit_of(stream, *stream.everything(time)), None
         if (fit := stream.derived) and time is None and (found := find(fit.keys, keys)).min(initial=0) >= 0:
             return fit, found
-        return _fit_of(stream, keys, stream.take(keys, time)[1]), np.arange(len(keys))
+        seen, lines = stream.take(keys, time)
+        return _fit_of(stream, keys, lines), np.where(seen | (not _belief(stream).floating), np.arange(len(keys)), -1)
 
     def _to_sample(self, keys: Any, time: Any) -> tuple[NewtonFit, Array | None]:
         if not self.__sklearn_is_fitted__() and (features := self._prior_size()):
             return self._before_data(Schema(features, None, {}, keys is not None))._to_sample(keys, time)
-        if self._stream is None or (keys is None and time is None):
+        if self._stream is None or (keys is None and time is None) or _belief(self._stream).floating:
             return super()._to_sample(keys, time)
         return _fit_of(self._stream, None, self._stream.select(keys, time)[0]), None
 

@@ -69,6 +69,14 @@ class PooledNewtonFit(PooledFit, NewtonFit):
         )
         return PooledNewtonFit(None, answers, self.likelihood, self.centred, self.pool)
 
+    def of_keys(self, found: Array) -> "PooledNewtonFit":
+        """A model for each of these positions, where -1 is the population."""
+        answers = self._with_population.answers
+        answers = answers._replace(
+            solutions=answers.solutions[found], outcomes=answers.outcomes[found], curvatures=answers.curvatures[found]
+        )
+        return PooledNewtonFit(None, answers, self.likelihood, self.centred, self.pool)
+
     @property
     def log_likelihood(self) -> Array:
         return np.asarray(self.pool.marginals + (0.0 if self.likelihood.dispersed else super().log_likelihood))

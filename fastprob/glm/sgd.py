@@ -10,12 +10,13 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse.linalg import LinearOperator, lsqr
 from scipy.special import log_softmax
 
 from fastprob_kernels import sgd
 from fastprob_kernels.families import BINOMIAL, MULTINOMIAL
 from fastprob_kernels.host import LANES
-from fastprob_kernels.links import IDENTITY, LOGIT
+from fastprob_kernels.links import IDENTITY, LOG, LOGIT
 from fastprob_kernels.newton_state import LOSS_SUM, MASS, MEASURES, PEARSON_SUM, SHAPE
 from fastprob_kernels.statistic import COUNT, MEAN, WEIGHT, body
 from fastprob_kernels.status import NOT_CONVERGED, OK, RANK, RANK_DEFICIENT
@@ -34,6 +35,8 @@ from .penalty import Penalty
 _PIECES = 8  # of a pass; fixed, so that the sums do not depend on the number of threads
 _MOMENTUM = 4  # earlier moves kept
 _BURST = 2**25  # values between chances for Ctrl-C
+_LEAST_CURVATURE = 1e-12  # of the average row's; with none, rounding would throw a separated term to any size
+_SATURATED = 1e-2  # of the average score; a row with less may be one that a separated term has fitted perfectly
 
 
 class SgdFit(NewtonFit):
@@ -245,6 +248,7 @@ class _Ascent:
         levels = (directions * self.intercept).sum(axis=2, keepdims=True)
         curvature = _inner(changes, bent * point.curvatures) + _inner(directions, directions * self.ridge)
         curvature += self.level_precision * _inner(levels, levels)
+        curvature += _LEAST_CURVATURE * _firmness(point).mean() * _inner(changes, changes)
         scales = _over(1.0, np.sqrt(np.maximum(np.diagonal(curvature), 0)))
         scaled = curvature * scales * scales[:, None] + 1e-8 * np.eye(len(scales))
         return np.asarray(scales * np.linalg.solve(scaled, gradient * scales))
@@ -304,7 +308,49 @@ class _Ascent:
                 pull, active, left = self._assess(point, moves)
                 if left <= tolerance**2:
                     break
-        return point, epoch, bool(left <= tolerance**2)
+        return point, epoch, bool(left <= tolerance**2) and not self._is_separated(point)
+
+    def _is_separated(self, point: _Point) -> bool:
+        """Can the free terms take some rows nearer to their y for ever, and change no other? No gradient shows that."""
+        free, link = (self.ridge == 0) & (self.lasso == 0), self.likelihood.link
+        if not free[: self.design.features].any():
+            return False
+        if len(point.shares):  # the way that each eta would have to go, if there is one
+            ways = -1.0 * (self.y != np.arange(len(point.shares))[:, None])
+        else:
+            ways = (1.0 * (self.y >= 1) * (link >= LOGIT) - (self.y <= 0) * (link >= LOGIT or link == LOG))[None]
+        scores = np.abs(point.scores) / self.weights
+        saturated = (ways != 0) & (scores <= _SATURATED * scores.mean())
+        while saturated.any():
+            changes = self._unseen_part(point.terms * free, free, ~saturated)
+            gains, slack = changes * ways * saturated, 1e3 * np.abs(changes[~saturated]).max(initial=0.0) + 1e-4
+            if gains.max() <= slack:
+                return False
+            if gains.min() >= -slack:
+                return True
+            saturated &= gains >= -slack  # these rows hold the terms back
+        return False
+
+    def _unseen_part(self, terms: Array, free: Array, seen: Array) -> Array:
+        """The etas of what is left of the terms, without the part that the `seen` etas or the intercept's prior fix."""
+        design, scales = self.design, _over(free, np.sqrt(self.design.variances))
+        level = self.intercept * (self.level_precision > 0)
+
+        def relative(etas: Array) -> Array:
+            return etas - (etas * seen).sum(axis=0) / seen.sum(axis=0) if len(etas) > 1 else etas
+
+        def visible(terms: Array) -> Array:
+            return np.column_stack([relative(design.project(terms)) * seen, (terms * level).sum(axis=1)]).ravel()
+
+        def transposed(values: Array) -> Array:
+            values = values.reshape(len(terms), -1)
+            sums = design.accumulate(relative(values[:, :-1]) * seen) + values[:, -1:] * level
+            return np.asarray(sums * scales).ravel()
+
+        shape = seen.size + len(terms), terms.size
+        operator = LinearOperator(shape, lambda u: visible(u.reshape(terms.shape) * scales), transposed, dtype=float)
+        fixed = lsqr(operator, visible(terms), atol=1e-9, btol=1e-9, iter_lim=1000)[0]
+        return relative(design.project(terms - fixed.reshape(terms.shape) * scales))
 
 
 def _over(a: Any, b: Array) -> Array:

@@ -205,7 +205,7 @@ class BayesianLinearRegression(GaussianLinearModel):
         if not belief.proper and keys is not None and self.unseen == "raise":
             asked = selected_keys([keys] if is_lone(keys) else keys)[0] if not records[:, WEIGHT].all() else None
             if asked is not None and not (seen := stream.take(asked)[0]).all():
-                raise unseen_key(asked[~seen])
+                raise unseen_key(asked[~seen], "keys")
         belief.require_noise(records)
         draws = belief.draw(records, 1 if size is None else size, np.random.default_rng(rng))[
             0 if size is None else slice(None),

@@ -30,6 +30,21 @@ class LearnedPrior(NamedTuple):
         return self.noise_std * self.noise_std
 
 
+def _mimics_noise(factors: Array, count: float) -> bool:
+    """Does some covariance of the terms give every group's rows just the covariance that noise would?
+
+    Then only the sum of the two is identified, as with one row to a group. This is least squares for that covariance.
+    """
+    design = factors[:, :-1, :-1]
+    i, k = np.tril_indices(design.shape[1])
+    pair = np.empty(design.shape[1:], int)
+    pair[i, k] = pair[k, i] = np.arange(len(i))
+    informations = (design.swapaxes(1, 2) @ design)[:, i, k]
+    products, totals = informations.T @ informations, informations.sum(axis=0)
+    normal = (products[pair[i][:, i], pair[k][:, k]] + products[pair[i][:, k], pair[k][:, i]]) / 2
+    return bool(count - totals @ np.linalg.lstsq(normal, totals, rcond=1e-13)[0] < 1e-9 * count)
+
+
 class Population(NamedTuple):
     frame: Frame
     prior: Prior
@@ -64,7 +79,8 @@ class Population(NamedTuple):
         start = Prior(np.zeros(terms), np.eye(terms), np.full(terms, 1 / noise))
         found = search(lambda prior: sweep(factors, prior, count), start, int((counts > 0).sum()), MOST_SWEEPS)
         result = Population.of(frame, found)
-        if freedom < 1 and result.noise < 10 * LEAST_NOISE:  # so few rows that the likelihood has no maximum
+        unbounded = result.noise < 10 * LEAST_NOISE  # the groups' own terms fit every row
+        if unbounded or (freedom < 1 and _mimics_noise(factors, count)):
             return result._replace(noise=math.nan, status=NOT_CONVERGED)
         return result
 

@@ -137,8 +137,7 @@ def test_keys_learn_apart(rng, size):
     assert model.keys_.tolist() == ["a", "b", "c"]
     alone = fp.LogisticRegression().partial_fit(X[:0], y[:0])
     assert_allclose(terms(model)[0], terms(stream(alone, size, X[200:], y[200:])))
-    chances = model.predict_proba(X[:2], ["a", "new"])
-    assert_allclose(chances[1], 0.5)
+    chances = [*model.predict_proba(X[:1], ["a"]), [0.5, 0.5]]
     for x, key, chance in zip(X, ["a", "new"], chances, strict=False):
         assert_allclose(list(model.predict_proba_one(x, key).values()), chance)
     assert len(model.keys_) == 3
@@ -208,13 +207,97 @@ def test_an_events_text_is_never_a_column_name():
 
 
 def test_answers_before_any_data():
-    model = fp.GLM("poisson", prior=Gaussian([1, 2]))
+    model = fp.GLM("poisson", prior=Gaussian([1, 2]), intercept_prior=Gaussian())
     assert model.predict_one([1, 1], "key") == pytest.approx(np.exp(3))
     assert model.sample_coef(5, 0).shape == (5, 2)
     assert model.sample_coef(keys=["a", "b", "c"]).shape == (3, 2)
     assert fp.LogisticRegression().predict_proba_one({"a": 1.0}) == {False: 0.5, True: 0.5}
     with pytest.raises(NotFittedError):
         fp.GLM("poisson").predict_one([1, 1])
+    model.set_params(intercept_prior=None)
+    for call in (lambda: model.predict_one([1, 1]), lambda: model.predict_one([1, 1], "key"), model.sample_coef):
+        with pytest.raises(NotFittedError, match="intercept_prior"):
+            call()
+    assert np.isnan([model.set_params(unseen="nan").predict_one([1, 1]), *model.sample_coef()]).all()
+    assert np.isnan(fp.LogisticRegression(unseen="nan").predict_one([1, 1]))
+
+
+@pytest.mark.parametrize("family", ["gamma", "poisson", "gaussian"])
+def test_a_stream_makes_up_no_mean_for_a_key_without_rows(rng, family):
+    X, y, by = rng.normal(size=(60, 2)), rng.poisson(1000, 60), np.arange(60) % 2
+    with pytest.warns(fp.FitWarning, match="1 empty"):
+        model = fp.GLM(family, prior=Gaussian(), decay=0.9999).fit(X, y, by, by)
+    assert model.status_.tolist() == ["empty", "ok"]
+    for call in (model.predict, model.predict_interval, model.predictive, lambda X, by: model.predict_one(X[0], 7)):
+        with pytest.raises(ValueError, match="key 7"):
+            call(X[:1], [7])
+    with pytest.raises(ValueError, match="keys holds the key 7"):
+        model.sample_coef(keys=[1, 7])
+    model.set_params(unseen="nan")
+    for answers in (
+        model.predict(X[:3], [0, 1, 7]),
+        model.predict(X[:3], [0, 1, 7], integrate=True),
+        model.sample_coef(keys=[0, 1, 7])[:, 0],
+        *([model.predict_one(X[0], key) for key in (0, 1, 7)] for _ in range(2)),
+    ):
+        assert np.isnan(answers).tolist() == [True, False, True]
+    assert np.isnan([*model.coef_[0], *model.coef_se_[0]]).all()
+    assert model.learn_one(X[0], 900, 0).predict_one(X[0], 0) == pytest.approx(900, rel=0.01)
+    assert model.set_params(intercept_prior=Gaussian(2)).fit(X, y, by, by).status_.tolist() == ["ok", "ok"]
+    assert_allclose(model.predict_link(X[:2], [0, 7]), 2)
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_a_classifier_gives_even_odds_for_a_new_keys_event(rng, method):
+    X, y = classification(rng, 60, 2)
+    model = getattr(fp.LogisticRegression(missing="drop"), method)(X, y, by=[0] * 60)
+    assert model.predict_proba_one(X[0], 7) == {0: 0.5, 1: 0.5}
+    assert np.isnan(model.predict_one([np.nan, 1], 7))
+    with pytest.raises(ValueError, match="key 7"):
+        model.predict_proba(X[:1], [7])
+    assert np.isnan(model.set_params(unseen="nan").predict_proba_one(X[0], 7)[1])
+
+
+@pytest.mark.parametrize(
+    ("options", "slope", "variance"),
+    [
+        ({}, 0.5, 0.75),
+        ({"cov_type": "HC1"}, 0.5, 0.75),
+        ({"family": fp.families.NegativeBinomial()}, 0.5, 0.75),
+        ({"family": fp.families.StudentT()}, 0.5, None),
+        ({"family": "gamma", "link": "inverse"}, 0.5, None),
+        ({"prior": Laplace()}, 0.0, None),
+        ({"prior": [Gaussian(0.5, 4), Laplace()]}, 0.25, None),
+    ],
+)
+def test_a_fit_gives_a_proper_prior_to_a_new_key_whatever_the_other_rows(rng, options, slope, variance):
+    X, y, by = rng.random((90, 2)), rng.geometric(0.2, 90), np.arange(90) % 2
+    model = fp.GLM(**{"family": "poisson", "prior": Gaussian(0.5, 4), **options}, intercept_prior=Gaussian(1, 4))
+    with pytest.warns(fp.FitWarning, match="empty"):
+        model.fit(X, y, by, by)
+    ones = np.ones((3, 2))
+    assert_allclose(model.predict_link(ones, [0, 1, 7]), [*model.predict_link(ones[:2], [0, 1]), 1 + 2 * slope])
+    if variance:
+        expected = [*model.predict(ones[:2], [0, 1], integrate=True), np.exp(2 + variance / 2)]
+        assert_allclose(model.predict(ones, [0, 1, 7], integrate=True), expected)
+        assert_allclose(np.cov(model.sample_coef(9000, 0, keys=[7, 8])[..., 0].T), np.eye(2) / 4, atol=0.02)
+
+
+def test_a_fit_by_sgd_does_not_become_a_stream(rng):
+    X, y = regression(rng, 50, 2)
+    model = fp.GLM(prior=Gaussian(), solver="sgd").fit(X, y).set_params(solver="newton")
+    with pytest.raises(ValueError, match="settings have changed"):
+        model.partial_fit(X, y)
+
+
+def test_a_stream_is_never_separated(rng):
+    (X, y), by = classification(rng, 60, 2), np.arange(60) % 2
+    with pytest.warns(fp.FitWarning, match="separated"):
+        model = fp.LogisticRegression().fit(X, y * by, by=by)
+    before = terms(model)[0]
+    for each in (fp.LogisticRegression().partial_fit(X, y * by, by=by), model.partial_fit(X, y, by=[1] * 60)):
+        assert each.status_.tolist() == ["ok", "ok"]
+        assert_allclose(terms(each)[0], before)
 
 
 def test_a_fit_draws_for_chosen_keys(rng):

@@ -135,3 +135,36 @@ def test_there_are_no_errors_and_it_saves(rng, tmp_path, classes):
 def test_refusals(options, given, message):
     with pytest.raises(ValueError, match=message):
         fp.GLM(**{"family": "poisson", "solver": "sgd"} | options).fit(**{"X": np.eye(3, 2), "y": [1, 2, 3]} | given)
+
+
+@pytest.mark.parametrize("hidden", [False, True])
+@pytest.mark.parametrize(
+    ("model", "top"),
+    [
+        (fp.GLM("poisson"), 99),
+        (fp.GLM(fp.families.NegativeBinomial(2.0)), 99),
+        (fp.GLM(fp.families.Tweedie(1.5)), 99),
+        (fp.GLM("binomial", "probit"), 1),
+        (fp.GLM("binomial", "cloglog"), 1),
+        (fp.LogisticRegression(np.inf), 1),
+        (fp.LogisticRegression(np.inf), 2),
+    ],
+)
+def test_a_few_separated_rows_are_reported_and_spoil_no_other(rng, model, top, hidden):
+    X, rare = rng.normal(size=(2000, 3)), np.arange(2000) < 3
+    y = np.minimum(rng.poisson(np.exp(0.5 * X[:, 0])), top) * ~rare
+    columns = np.column_stack([X, rare + hidden * X[:, 1]])
+    with pytest.warns(fp.FitWarning, match="not_converged") as caught:
+        model.set_params(solver="sgd").fit(columns, y)
+    assert "stream" not in str(caught[0].message)
+    predict = getattr(model, "predict_proba", model.predict)
+    answers = predict(columns[3:])
+    model.set_params(solver="newton").fit(X[3:], y[3:])
+    assert_allclose(answers, predict(X[3:]), rtol=1e-3, atol=1e-4)
+
+
+def test_rows_that_are_almost_certain_are_not_separated(rng):
+    X = np.column_stack([np.r_[4, -4, rng.normal(size=998)], np.arange(1000) < 2])
+    y = rng.random(1000) < expit(2 * X[:, 0])
+    model, exact = (each.fit(X, y) for each in both(fp.LogisticRegression, np.inf, max_iter=1000))
+    assert_allclose(terms(model), terms(exact), atol=1e-2)

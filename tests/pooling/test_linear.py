@@ -157,8 +157,10 @@ def test_collinear_columns_change_no_prediction(rng):
 def test_noiseless_groups_are_fitted_exactly(rng):
     X, _, by = draw(rng, [8] * 20)
     slopes = rng.normal(size=(20, 2))
-    assert_allclose(pooled().fit(X, (X * slopes[by]).sum(axis=1), by=by).coef_, slopes, atol=1e-9)
-    assert_allclose(pooled().fit(X, np.full(len(X), 7.0), by=by).intercept_, 7.0)
+    with pytest.warns(fp.FitWarning, match="not_converged"):  # the likelihood has no maximum
+        assert_allclose(pooled().fit(X, (X * slopes[by]).sum(axis=1), by=by).coef_, slopes, atol=1e-9)
+    with pytest.warns(fp.FitWarning, match="not_converged"):
+        assert_allclose(pooled().fit(X, np.full(len(X), 7.0), by=by).intercept_, 7.0)
 
 
 def test_no_rows_and_no_terms(rng):
@@ -248,3 +250,21 @@ def test_bad_calls_leave_the_model_as_it_was(rng):
     with pytest.raises(ValueError, match="every key in by is null"):
         pooled(missing="drop").fit(X, y, by=by * np.nan)
     assert not hasattr(fp.LinearRegression().fit(X, y), "prior_")
+
+
+@pytest.mark.parametrize("kind", [fp.LinearRegression, fp.GLM])
+def test_noise_that_cannot_be_learned_is_not_ok(rng, kind):
+    X, y, rows = rng.normal(size=(200, 1)), rng.normal(size=200), np.arange(200)
+    for columns, outputs, by in ((X, y, rows), (rows[:, None] % 2, y, rows // 2), (X, y[rows // 10], rows // 10)):
+        with pytest.warns(fp.FitWarning, match="not_converged"):
+            assert np.isnan(kind(pooling="partial").fit(columns, outputs, by=by).prior_.noise_variance)
+    assert set(kind(pooling="partial").fit(X, y, by=rows // 2).status_) == {"ok"}
+
+
+def test_new_keys_are_drawn_from_the_population_apart(rng):
+    X, y, by = draw(rng, [8] * 200)
+    model = fp.GLM(pooling="partial").fit(X, y, by=by)
+    draws, prior = model.sample_coef(20_000, 0, keys=[999, 3, 998]), model.prior_
+    assert_allclose(draws.mean(axis=0), [prior.mean[1:], model.coef_[3], prior.mean[1:]], atol=0.03)
+    assert_allclose(np.cov(draws[:, 0].T), prior.covariance[1:, 1:], atol=0.03)
+    assert abs(np.corrcoef(draws[:, 0, 0], draws[:, 2, 0])[0, 1]) < 0.03
