@@ -26,6 +26,7 @@ from .penalty import Penalty
 # With no `intercept_prior`, eta at the centre of a key's rows has this precision. Where any one y gives a finite eta,
 # it is as good as flat, since precisions there are per unit of a dispersion that may have any size.
 _LEVEL_PRECISION, _FLAT = 0.01, 1e-30
+FORGOTTEN = 1e6 * _FLAT  # a count of rows that even that prior would sway
 _MOST_DRIFT, _MOST_DRIFT_IN_ERRORS = 0.25, 8.0
 
 
@@ -172,7 +173,7 @@ class Belief:
 
     def is_empty(self, lines: Array) -> Array:
         """Which settled lines have neither rows nor a proper prior to answer from."""
-        return np.asarray((lines[:, KEPT] == 0) & self.floating)
+        return np.asarray((lines[:, COUNT] < FORGOTTEN) & self.floating)
 
     def learn(self, lines: Array, rows: Rows, max_iter: int) -> None:
         """Add each group's rows to its line, at the exact mode of the two together. A first batch is a plain fit."""

@@ -32,7 +32,7 @@ from ..storage import require
 from ..stream import Algebra, Stream
 from ..streaming import StreamingModel
 from .base import Fitted, NewtonModel, require_room
-from .belief import Belief, with_prior
+from .belief import FORGOTTEN, Belief, with_prior
 from .fit import NewtonFit
 from .likelihood import Likelihood
 from .penalty import Penalty
@@ -260,7 +260,7 @@ class OnlineModel(StreamingModel, NewtonModel):
                     belief.settle(lines := stream.select(key, time)[0])
                     slot = 0
                 eta = kernel(lines, slot, belief.model, row)
-                if eta == eta and (lines.item(slot, KEPT) or not belief.floating or self._guesses):
+                if eta == eta and (lines.item(slot, COUNT) >= FORGOTTEN or not belief.floating or self._guesses):
                     return eta
         _, X, by = self._for_row(x, key)
         return self._eta_of_batch(X, by, time)

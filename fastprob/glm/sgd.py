@@ -34,6 +34,7 @@ from .penalty import Penalty
 
 _PIECES = 8  # of a pass; fixed, so that the sums do not depend on the number of threads
 _MOMENTUM = 4  # earlier moves kept
+_MOST_REUSE = 2.0  # of their etas in a new move's; more would compound their rounding
 _BURST = 2**25  # values between chances for Ctrl-C
 _LEAST_CURVATURE = 1e-12  # of the average row's; with none, rounding would throw a separated term to any size
 _SATURATED = 1e-2  # of the average score; a row with less may be one that a separated term has fitted perfectly
@@ -277,6 +278,7 @@ class _Ascent:
         move, change = np.einsum("a,aij->ij", mix, directions), np.einsum("a,aij->ij", mix, changes)
         if (crossing := (self.lasso > 0) & (move != 0) & (point.terms * (point.terms + move) <= 0)).any():
             move[crossing] = -point.terms[crossing]
+        if crossing.any() or np.abs(mix[1:]).sum() > _MOST_REUSE:
             change = self.design.project(move)
         point, second = self._search(point, _Move(move, change))
         return point, _Move(first.terms + second.terms, first.etas + second.etas)

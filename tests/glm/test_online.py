@@ -283,6 +283,12 @@ def test_a_fit_gives_a_proper_prior_to_a_new_key_whatever_the_other_rows(rng, op
         assert_allclose(np.cov(model.sample_coef(9000, 0, keys=[7, 8])[..., 0].T), np.eye(2) / 4, atol=0.02)
 
 
+def test_a_forgotten_key_has_no_mean():
+    model = fp.GLM("gamma", prior=Gaussian(), half_life=1).learn_one([0], 1000, time=0)
+    for time, mean in ((60, 1000), (110, np.nan), (1e6, np.nan)):
+        assert_allclose([model.predict_one([0], time=time), *model.predict([[0]], time=time)], mean)
+
+
 def test_a_fit_by_sgd_does_not_become_a_stream(rng):
     X, y = regression(rng, 50, 2)
     model = fp.GLM(prior=Gaussian(), solver="sgd").fit(X, y).set_params(solver="newton")

@@ -142,6 +142,7 @@ def test_refusals(options, given, message):
     ("model", "top"),
     [
         (fp.GLM("poisson"), 99),
+        (fp.GLM("poisson", intercept_prior=Gaussian()), 99),
         (fp.GLM(fp.families.NegativeBinomial(2.0)), 99),
         (fp.GLM(fp.families.Tweedie(1.5)), 99),
         (fp.GLM("binomial", "probit"), 1),
