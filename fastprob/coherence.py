@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import linprog
 
-from .data.containers import Array
+from .data.containers import Array, check_alignment
 
 _ROUNDING = 1e-9  # a smaller loss does not count
 _SOLVER = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
@@ -69,7 +69,10 @@ def dutch_book(events: Any, beliefs: Any, *, outcomes: Any = None) -> Coherence:
             shown = dict(zip(events, stakes.tolist(), strict=True)) if named else stakes
             return Coherence(False, None, shown, dict(zip(outcomes, gains.tolist(), strict=True)), float(loss))
         distributions.append(chances := np.zeros(len(outcomes)))
-        chances[live] = _agreeing(payoffs[bets], stands[bets], max(loss, 0.0))
+        try:
+            chances[live] = _agreeing(payoffs[bets], stands[bets], max(loss, 0.0))
+        except ValueError:  # the solver takes a payoff as small as the rounding for zero
+            chances[live] = _agreeing(payoffs[bets], stands[bets], max(loss, 0.0) + 2 * _ROUNDING)
         conditions = stands @ chances
         doubtful &= conditions < 1e-3 * conditions[doubtful].max()
     return Coherence(True, dict(zip(outcomes, distributions[0].tolist(), strict=True)))
@@ -119,10 +122,20 @@ def _read_events(events: dict[Hashable, Any], outcomes: Any) -> tuple[list[Hasha
     """The outcomes and, by event and outcome, whether it happens and whether its bet stands."""
     pairs = {name: event if _is_conditional(event) else (event,) for name, event in events.items()}
     parts = [part for pair in pairs.values() for part in pair]
+    check_alignment(
+        {
+            f"events[{name!r}]" + f"[{j}]" * (len(pair) > 1): part
+            for name, pair in pairs.items()
+            for j, part in enumerate(pair)
+        }
+    )
     if outcomes is not None:
         outcomes = list(outcomes)
         if not outcomes or len(set(outcomes)) < len(outcomes):
             raise ValueError("outcomes must list one or more outcomes, each once.")
+        for index in (list(part.index) for part in parts if hasattr(part, "loc")):
+            if index != outcomes and set(index) == set(outcomes):
+                raise ValueError(f"outcomes is {outcomes}, but the index of an event has them in the order {index}.")
     elif all(isinstance(part, Set) for part in parts):
         outcomes = [*sorted(set().union(*parts) - {...}, key=repr), ...]
     elif any(isinstance(part, Set) for part in parts):

@@ -284,3 +284,17 @@ def test_bad_input_is_named_and_changes_nothing(rng, call, message):
     with pytest.raises(ValueError, match=message):
         call(model)
     assert_array_equal(model.score_samples(X), before)
+
+
+@pytest.mark.parametrize("kind", [dict, pd.Series])
+def test_labelled_values_are_matched_by_label(rng, kind):
+    table, by = pd.DataFrame(cloud(rng, 60, 2), columns=["u", "v"]), np.tile(["a", "b", "c"], 20)
+    model = fp.MultivariateGaussian().fit(table, by=by)
+    given = model.condition({"u": kind({"c": 3, "a": 1, "b": 2})})
+    assert_array_equal(given.mean_, model.condition({"u": [1, 2, 3]}).mean_)
+    with pytest.raises(ValueError, match="no value for the key 'b'"):
+        model.condition({"u": kind({"c": 3, "a": 1, "d": 2})})
+    bits = model.code_length(table, by, resolution=kind({"v": 0.01, "u": 0.001}))
+    assert_array_equal(bits, model.code_length(table, by, resolution=[0.001, 0.01]))
+    pairs = fp.MultivariateGaussian().fit(table, by=pd.DataFrame({"shop": by, "year": 1}))
+    assert_allclose(pairs.condition({"u": kind({("c", 1): 3, ("a", 1): 1, ("b", 1): 2})}).mean_, given.mean_)

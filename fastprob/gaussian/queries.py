@@ -15,7 +15,7 @@ from fastprob_kernels.status import OK, RANK_DEFICIENT
 from ..data.batch import Batch, Missing, Schema
 from ..data.containers import Array, as_frame
 from ..data.grouping import is_lone, selected_keys
-from ..data.keys import find
+from ..data.keys import find, show
 from ..data.numeric import check_values, numeric
 from ..estimator import Unseen, check_unseen, read_only, unseen_key
 from ..passes import Rows
@@ -141,6 +141,9 @@ class GaussianQueries:
         so there is a warning if cells are too wide for that: over twice a column's spread given the earlier columns.
         """
         batch, gaussians, models = self._lookup(X, by, unseen)
+        if hasattr(resolution, "keys"):
+            labels = list(resolution.keys())
+            resolution = [resolution[labels[j]] for j in np.argsort(_positions(self._schema, labels, "resolution"))]
         steps = _finite(resolution, "resolution", gaussians.width, "column")
         if (steps <= 0).any():
             raise ValueError(f"resolution must be positive, not {steps.min():g}.")
@@ -206,7 +209,8 @@ class GaussianQueries:
     def condition(self, given: Mapping[Any, Any]) -> "FixedGaussian":
         """The distribution of the other columns, given a mapping from some names or positions to their values.
 
-        For a grouped model a value is one number, or one for each key in the order of `keys_`.
+        For a grouped model a value is one number, or one for each key: in the order of `keys_`, or as a mapping or a
+        pandas Series by key.
         """
         if not hasattr(given, "keys"):
             raise ValueError("given must map columns' names or positions to their values.")
@@ -216,7 +220,10 @@ class GaussianQueries:
             raise ValueError("given fixes every column; leave out at least one.")
         values = np.full((len(gaussians.records), gaussians.width), np.nan)
         for position, column in zip(positions, columns, strict=True):
-            values[:, position] = _finite(given[column], f"given[{column!r}]", len(values), "key")
+            value, argument = given[column], f"given[{column!r}]"
+            if gaussians.keys is not None and hasattr(value, "keys"):
+                value = _by_key(value, gaussians.keys, argument)
+            values[:, position] = _finite(value, argument, len(values), "key")
         others = np.delete(np.arange(gaussians.width), positions)
         return FixedGaussian(self, gaussians.conditional(values, others), others)
 
@@ -263,6 +270,17 @@ def _finite(value: Any, argument: str, count: int, each: str) -> Array:
     if not np.isfinite(array).all():
         raise ValueError(f"{argument} must be finite.")
     return array
+
+
+def _by_key(mapping: Any, keys: Array, argument: str) -> list[Any]:
+    """The values of a mapping or a Series, in the order of the keys."""
+    labels, values = list(mapping.keys()), [value for _, value in mapping.items()]
+    distinct, picks = selected_keys(labels, argument) if labels else (keys[:0], np.empty(0, int))
+    if len(distinct) < len(labels):
+        raise ValueError(f"{argument} has a key more than once.")
+    if (absent := (places := find(distinct, keys, argument)) < 0).any():
+        raise ValueError(f"{argument} has no value for the key {show(keys[absent][0])}.")
+    return [values[j] for j in np.argsort(picks)[places]]
 
 
 def _positions(schema: Schema, columns: list[Hashable], argument: str) -> Array:

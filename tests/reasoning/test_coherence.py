@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -81,3 +82,18 @@ def test_rounding_is_forgiven_but_a_small_error_is_not():
 def test_bad_input(events, beliefs, outcomes, message):
     with pytest.raises(ValueError, match=message):
         fp.dutch_book(events, beliefs, outcomes=outcomes)
+
+
+@pytest.mark.parametrize("tiny", [1e-12, 1e-10, 5e-10, 1e-9, 2e-9, 1e-8])
+def test_a_tiny_belief_is_coherent(tiny):
+    book = fp.dutch_book([A, B, A | B], [tiny, 0.5, 0.5 + tiny])
+    assert book.distribution == pytest.approx({"a": tiny, "b": 0.5, ...: 0.5}, abs=2e-8)
+
+
+def test_series_must_list_the_outcomes_in_one_order():
+    rain = pd.Series({"wet": True, "dry": False})
+    assert fp.dutch_book([rain, ~rain], [0.3, 0.7]).coherent
+    with pytest.raises(ValueError, match="does not line up"):
+        fp.dutch_book([rain, rain[::-1]], [0.3, 0.7])
+    with pytest.raises(ValueError, match="in the order"):
+        fp.dutch_book([rain], [0.3], outcomes=["dry", "wet"])
