@@ -1,6 +1,8 @@
 """Mixtures of distributions, many at once, which scipy.stats does not offer."""
 
+import numbers
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,16 @@ def mixed_std(weights: Array, means: Array, stds: Array) -> Array:
 
 def is_discrete(distribution: Any) -> bool:
     return hasattr(distribution, "pmf")
+
+
+def as_frozen(distribution: Any) -> Any:
+    """One of scipy's random variables, such as `stats.Normal`, under the names that frozen distributions use."""
+    if not hasattr(distribution, "icdf"):
+        return distribution
+    discrete = any(kind.__name__ == "DiscreteDistribution" for kind in type(distribution).__mro__)
+    names = {name: name for name in ("cdf", "mean", "support", "pmf" if discrete else "logpdf")}
+    names |= {"sf": "ccdf", "ppf": "icdf", "isf": "iccdf", "std": "standard_deviation"}
+    return SimpleNamespace(**{old: getattr(distribution, new) for old, new in names.items()})
 
 
 class Assortment:
@@ -185,8 +197,17 @@ class VectorMixture:
         return average(self.weights[..., None, :], side_by_side([vector_mean(part) for part in self.parts]))
 
 
+def is_multivariate(source: Any) -> bool:
+    """Or a list of such distributions, which is how a model with keys gives them."""
+    if isinstance(source, list):
+        return bool(source) and all(map(is_multivariate, source))
+    return not hasattr(source, "ppf") and (hasattr(source, "logpdf") or hasattr(source, "logpmf"))
+
+
 def vector_mean(distribution: Any) -> Any:
     """scipy's multivariate distributions each give theirs in a different way."""
+    if isinstance(distribution, list):  # one for each key
+        return np.array([vector_mean(each) for each in distribution])
     if not hasattr(distribution, "mean"):  # a t
         return distribution.loc * (1.0 if distribution.df > 1 else np.nan)
     return distribution.mean() if callable(distribution.mean) else distribution.mean
@@ -204,14 +225,19 @@ def location_scale(means: Array, scales: Array, freedom: Array | None) -> Any:
     return stats.norm(means, scales) if freedom is None else stats.t(freedom, means, scales)
 
 
-def class_chances(source: Any, count: int) -> Array:
-    """The probabilities of `count` classes, on the last axis: as given, or from a distribution of codes or counts."""
+def are_numbers(labels: Any) -> bool:
+    return all(isinstance(label, numbers.Real | np.bool_) for label in labels)
+
+
+def class_chances(source: Any, classes: Any) -> Array:
+    """The classes' probabilities, on the last axis: as given, from counts, or from a distribution of their numbers."""
+    count = len(classes)
     if hasattr(source, "ppf"):
         if not is_discrete(source):
             raise ValueError("A continuous distribution gives no class probabilities.")
-        chances = np.moveaxis(source.pmf(np.arange(count).reshape(-1, *(1,) * np.ndim(source.cdf(0)))), 0, -1)
+        chances = np.moveaxis(source.pmf(np.array(classes, float).reshape(-1, *(1,) * np.ndim(source.cdf(0)))), 0, -1)
     else:
-        chances = np.asarray(vector_mean(source) if hasattr(source, "logpmf") or hasattr(source, "logpdf") else source)
+        chances = np.asarray(vector_mean(source) if is_multivariate(source) else source)
     if chances.shape[-1:] != (count,) or chances.dtype.kind not in "biuf":
         raise ValueError(
             f"Expected {count} class probabilities on the last axis, not {chances.dtype} of shape {chances.shape}."

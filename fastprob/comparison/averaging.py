@@ -15,6 +15,7 @@ from ..distributions import (
     CountMixture,
     Mixture,
     VectorMixture,
+    are_numbers,
     average,
     class_chances,
     is_discrete,
@@ -63,8 +64,11 @@ def ask(name: Hashable, model: Any, arguments: dict[str, Any], by: Any, keys: An
     return method(*rows, **({"integrate": True} if "integrate" in known else {}) | options)
 
 
-def mix(weights: Array, models: dict[Hashable, Any], parts: list[Any], trials: Any) -> Any:
-    """`weights` has the models on its last axis, after any axis of keys or rows."""
+def mix(weights: Array, models: dict[Hashable, Any], parts: list[Any], trials: Any, by_rows: bool) -> Any:
+    """`weights` has the models on its last axis, after any axis of keys or rows.
+
+    Rows are a predictive's first axis, before its outputs. Keys are its last, as arguments broadcast against them.
+    """
     if any(isinstance(part, list) for part in parts):
         raise ValueError("A multivariate predictive is for one key at a time; pass that key as keys=.")
     labelled = [(name, classes) for name, model in models.items() if (classes := classes_of(model)) is not None]
@@ -77,15 +81,20 @@ def mix(weights: Array, models: dict[Hashable, Any], parts: list[Any], trials: A
     if labelled:
         from scipy import stats
 
-        count = len(labelled[0][1])
+        name, classes = labelled[0]
+        if not are_numbers(classes) and any(hasattr(part, "ppf") for part in parts):
+            raise ValueError(
+                f"{name!r} has the classes {classes}, and another model predicts numbers. Nothing says which is which; "
+                "fit them all on the same numbers."
+            )
         if any(isinstance(part, np.ndarray) for part in parts):
-            return average(weights[..., None, :], side_by_side([class_chances(part, count) for part in parts]))
-        parts = [stats.multinomial(trials, class_chances(p, count)) if hasattr(p, "ppf") else p for p in parts]
+            return average(weights[..., None, :], side_by_side([class_chances(part, classes) for part in parts]))
+        parts = [stats.multinomial(trials, class_chances(p, classes)) if hasattr(p, "ppf") else p for p in parts]
     if not all(hasattr(part, "ppf") for part in parts):
         return VectorMixture(weights, parts)
     shapes = [np.shape(part.cdf(0)) for part in parts]
     if len(set(shapes) - {()}) > 1:
         raise ValueError(f"The models' predictives must be for the same rows, but have the shapes {shapes}.")
-    outputs = len(max(shapes)) - weights.ndim + 1 if weights.ndim > 1 else 0
+    outputs = max(map(len, shapes)) - weights.ndim + 1 if by_rows and weights.ndim > 1 else 0
     weights = weights.reshape(*weights.shape[:-1], *(1,) * max(outputs, 0), len(parts))
     return (CountMixture if is_discrete(parts[0]) else Mixture)(weights, Assortment(parts))

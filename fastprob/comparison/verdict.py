@@ -24,7 +24,7 @@ def compare(
 ) -> "Comparison":
     """Weigh models of the same data by their evidence: once, or for each key.
 
-    It refuses models that forget, that saw different numbers of rows or different keys, or that mix densities with
+    It refuses models that forget, that saw different rows, weights, keys or targets, or that mix densities with
     masses. It also refuses a flat or learned prior, unless every model has the same one.
 
     Parameters
@@ -169,9 +169,8 @@ class Comparison:
             keys = self._keys
         parts = [ask(name, model, arguments[name], by, keys) for name, model in models.items()]
         trials = options.get("trials", 1)
-        return mix(
-            self._weights_of(keys), models, parts, max(trials.values()) if isinstance(trials, Mapping) else trials
-        )
+        trials = max(trials.values()) if isinstance(trials, Mapping) else trials
+        return mix(self._weights_of(keys), models, parts, trials, X is not None)
 
     def _check_call(self, given: dict[str, Any], by: Any, keys: Any) -> None:
         for (name, model), logs in zip(self.models.items(), self._logs.T, strict=True):

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from ..data.containers import Array
-from ..distributions import class_chances, vector_mean
+from ..distributions import are_numbers, as_frozen, class_chances, is_multivariate, vector_mean
 from .landmarks import mode
 from .risk import Risk
+from .search import commonest
 
 _NAMES = "squared", "absolute", "zero_one", "pinball"
 
@@ -52,8 +53,13 @@ def decide(
         raise ValueError("actions must list one or more, and needs a loss that is a function or a matrix.")
     if bounds is not None and not (callable(loss) and actions is None):
         raise ValueError("bounds needs a loss that is a function, and no actions.")
+    if np.ma.isMaskedArray(distribution) and np.ma.is_masked(distribution):
+        raise ValueError("distribution has masked entries; leave them out, as compressed() does.")
+    distribution = as_frozen(distribution)
     if not (named or callable(loss)):
         return _by_matrix(distribution, loss, actions)
+    if named and loss == "zero_one" and is_multivariate(distribution) and hasattr(distribution, "logpmf"):
+        return _likeliest_class(vector_mean(distribution))
     source, unknown = _read(distribution, named and loss == "squared")
     with np.errstate(all="ignore"):
         if named and not isinstance(source, np.ndarray) and not hasattr(source, "ppf"):
@@ -69,7 +75,7 @@ def _read(distribution: Any, wants_mean: bool) -> tuple[Any, Array]:
         raise ValueError(f"distribution must be frozen: give scipy.stats.{distribution.name} its parameters.")
     if hasattr(distribution, "ppf"):
         return distribution, np.isnan(distribution.cdf(0))
-    if hasattr(distribution, "logpdf") or hasattr(distribution, "logpmf"):
+    if is_multivariate(distribution):
         if wants_mean:
             return distribution, np.array(False)
         raise ValueError('A multivariate distribution takes only loss="squared"; pass a marginal, or draws from it.')
@@ -113,10 +119,17 @@ def _mean(distribution: Any, unknown: Array) -> Any:
     mean = vector_mean(distribution)
     if (bad := ~np.isfinite(mean) & ~unknown).any():
         which = f" at index {', '.join(map(str, np.argwhere(bad)[0]))}" if bad.ndim else ""
+        cure = 'Use "absolute"' + ("" if hasattr(distribution, "ppf") else " on a marginal, or on draws")
         raise ValueError(
-            f'The distribution{which} has no finite mean, so no action is best under squared loss. Use "absolute".'
+            f"The distribution{which} has no finite mean, so no action is best under squared loss. {cure}."
         )
     return mean
+
+
+def _likeliest_class(counts: Array) -> Any:
+    if (np.abs(counts.sum(axis=-1) - 1) > 1e-6).any():
+        raise ValueError('loss="zero_one" takes a multivariate distribution of counts only if it is of one trial.')
+    return _blanked(counts.argmax(axis=-1), np.asarray(np.isnan(counts).any(axis=-1)))
 
 
 def _commonest(draws: Array) -> Array:
@@ -125,9 +138,7 @@ def _commonest(draws: Array) -> Array:
             'loss="zero_one" needs draws that are whole numbers or labels, as others have no mode: pass the '
             "distribution itself. For class probabilities, pass the loss matrix 1 - numpy.eye(classes)."
         )
-    draws, places = np.sort(draws, axis=0), np.arange(len(draws)).reshape(-1, *(1,) * (draws.ndim - 1))
-    starts = np.maximum.accumulate(np.where(draws != np.roll(draws, 1, axis=0), places, 0), axis=0)
-    return np.asarray(np.take_along_axis(draws, (places - starts).argmax(axis=0)[None], axis=0)[0])
+    return commonest(draws)
 
 
 def _labels(actions: list[Any]) -> Array:
@@ -148,6 +159,7 @@ def _by_function(risk: Risk, actions: list[Any] | None, bounds: Any, unknown: Ar
             raise ValueError(f"bounds must be a lower number and a higher one, not {bounds!r}.")
         risk.require_finite(best := risk.least(bounds), ~unknown)
         return _blanked(best, unknown)
+    actions = [action.item() if isinstance(action, np.number) else action for action in actions]  # these never wrap
     risks = np.array([risk.of(action) for action in actions])
     if (bad := np.isnan(risks) & ~unknown).any():
         raise ValueError(f"The loss of the action {actions[np.argwhere(bad)[0, 0]]!r} is NaN for some outcome.")
@@ -155,6 +167,12 @@ def _by_function(risk: Risk, actions: list[Any] | None, bounds: Any, unknown: Ar
     for place in np.unique(places):
         risk.require_finite(actions[place], (places == place) & ~unknown)
     return _blanked(_labels(actions)[places, ...], unknown)
+
+
+def _class_names(table: Any) -> list[Any]:
+    """A table's columns, or the index of a pandas Series; none for anything else."""
+    names = getattr(table, "column_names", getattr(table, "columns", table.index if hasattr(table, "loc") else ()))
+    return list(names)
 
 
 def _by_matrix(source: Any, loss: Any, actions: list[Any] | None) -> Any:
@@ -168,6 +186,17 @@ def _by_matrix(source: Any, loss: Any, actions: list[Any] | None) -> Any:
         )
     if actions is not None and len(actions) != len(matrix):
         raise ValueError(f"actions lists {len(actions)}, but the loss matrix has {len(matrix)} rows.")
-    risks = class_chances(source, matrix.shape[1]) @ matrix.T
+    rows = list(loss.index) if hasattr(loss, "loc") else []
+    if actions is not None and actions != rows and rows and all(action in rows for action in actions):
+        raise ValueError(f"actions is {actions}, but the loss matrix has those rows in the order {rows}.")
+    columns, classes = _class_names(loss), _class_names(source)
+    if columns and classes and columns != classes:
+        if len(columns) != len(classes) or set(columns) != set(classes) or len(set(columns)) < len(columns):
+            raise ValueError(
+                f"The loss matrix has the columns {columns}, but the classes are {classes}. "
+                "To match them by position, pass either as an array."
+            )
+        matrix = matrix[:, [columns.index(name) for name in classes]]
+    risks = class_chances(source, columns if columns and are_numbers(columns) else range(matrix.shape[1])) @ matrix.T
     places = risks.argmin(axis=-1)
     return _blanked(places if actions is None else _labels(actions)[places, ...], np.isnan(risks).any(axis=-1))

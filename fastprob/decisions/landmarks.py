@@ -8,10 +8,10 @@ import numpy as np
 from scipy.special import ndtr
 
 from ..data.containers import Array
-from ..distributions import Assortment, Mixture, is_discrete
+from ..distributions import Assortment, Mixture, is_discrete, side_by_side
 from .search import in_order, lowest
 
-_REACH = 7.0  # in standard scores
+_REACH, _FAR_REACH = 7.0, 37.0  # in standard scores; the tails beyond them hold 1e-12 and 1e-299
 _BLOCK_VALUES = 2**20
 
 
@@ -69,6 +69,45 @@ def _of_family(family: Any, shape: tuple[int, ...], count: int, phase: Any) -> A
     return np.concatenate([np.broadcast_to(part, (len(part), *shape)) for part in ends + points])
 
 
+def far_points(distribution: Any, shape: tuple[int, ...], count: int) -> Array:
+    """`count` points in each tail, beyond the landmarks; NaN where there is none to trust."""
+    levels = leading(ndtr(-np.geomspace(_REACH, _FAR_REACH, count)), len(shape))
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        tails = [_far_quantiles(distribution, levels, upper) for upper in (False, True)]
+    points = np.concatenate([np.broadcast_to(tail, (count, *shape)) for tail in tails])
+    for end in distribution.support():  # a loss may be infinite at an end, to which a point so near it would round
+        points[np.abs(points - end) < 1e-12 * np.abs(end) + 1e-300] = np.nan
+    return points
+
+
+def _far_quantiles(distribution: Any, levels: Array, upper: bool) -> Array:
+    """A mixture's are the outermost of its components'."""
+    if isinstance(distribution, Mixture):
+        if isinstance(parts := distribution.components, Assortment):
+            each = side_by_side([_far_quantiles(part, levels, upper) for part in parts.parts])
+        else:
+            each = _far_quantiles(parts, levels[..., None], upper)
+        outermost = np.fmax if upper else np.fmin
+        return np.asarray(outermost.reduce(np.where(distribution.weights > 0, each, np.nan), axis=-1))
+    inverse, tail = (distribution.isf, distribution.sf) if upper else (distribution.ppf, distribution.cdf)
+    try:
+        points = inverse(levels)
+    except (ArithmeticError, RuntimeError, ValueError):  # scipy's search for so far a quantile may fail
+        return np.full(levels.shape, np.nan)
+    return np.where(np.abs(np.log(tail(points) / levels)) < 1, points, np.nan)
+
+
+def unshifted(distribution: Any) -> tuple[Any, Any]:
+    """A discrete distribution on whole numbers, and the `loc` that took it off them, or 0."""
+    if not (is_discrete(distribution) and hasattr(distribution, "dist")):
+        return distribution, 0
+    count, named = distribution.dist.numargs, dict(distribution.kwds)
+    shift = np.asarray(named.pop("loc", (*distribution.args[count:], 0)[0]))
+    if not (shift % 1 > 0).any():
+        return distribution, 0
+    return distribution.dist(*distribution.args[:count], **named, loc=np.zeros(shift.shape)), shift
+
+
 def table_values(distribution: Any) -> Array | None:
     """Those of a distribution made by `rv_discrete(values=...)`, which need not be whole numbers."""
     values = getattr(getattr(distribution, "dist", distribution), "xk", None)
@@ -80,6 +119,7 @@ def mode(distribution: Any) -> Array:
     shape, discrete = shape_of(distribution), is_discrete(distribution)
     if (values := table_values(distribution)) is not None:
         return np.asarray(values[getattr(distribution, "dist", distribution).pk.argmax()])
+    distribution, shift = unshifted(distribution)
     points = landmarks(distribution, shape, int(np.clip(2**16 // max(math.prod(shape), 1), 16, 1024)))
 
     def depth(x: Array) -> Array:
@@ -98,4 +138,4 @@ def mode(distribution: Any) -> Array:
         points_of_poles = np.take_along_axis(points, depths.argmin(axis=0)[None], axis=0)[0]
         return np.where(poles.any(axis=0), points_of_poles, lowest(depth, points, depths))
     best = lowest(depth, points, depths)
-    return np.round(best) + 0.0 if discrete else best
+    return np.asarray(np.round(best) + shift + 0.0) if discrete else best

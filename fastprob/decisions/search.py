@@ -25,6 +25,24 @@ def take(values: Array, places: Array) -> Array:
     return np.take_along_axis(values, places, axis=0)
 
 
+def commonest(draws: Array) -> Array:
+    draws, places = np.sort(draws, axis=0), np.arange(len(draws)).reshape(-1, *(1,) * (draws.ndim - 1))
+    starts = np.maximum.accumulate(np.where(draws != np.roll(draws, 1, axis=0), places, 0), axis=0)
+    return np.asarray(take(draws, (places - starts).argmax(axis=0)[None])[0])
+
+
+def lowest_among(cost: Cost, points: Array, count: int) -> Array:
+    """The sorted point of least cost: `count` are tried, and then those around the best, down to its neighbours."""
+    low, high = np.zeros(points.shape[1:], int), np.full(points.shape[1:], len(points) - 1)
+    while True:
+        span = int((high - low).max())
+        places = np.linspace(low, high, min(count, span + 1)).round().astype(int)
+        best = cost(take(points, places)).argmin(axis=0)[None]
+        if span < count:
+            return np.asarray(take(points, take(places, best))[0])
+        low, high = (take(places, np.clip(best + side, 0, count - 1))[0] for side in (-1, 1))
+
+
 def lowest(cost: Cost, points: Array, costs: Array) -> Array:
     """Where the cost is least, given its values at sorted points. Every dip among those is followed to its bottom."""
     padded = np.pad(costs, [(1, 1)] + [(0, 0)] * (costs.ndim - 1), constant_values=np.inf)

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
@@ -135,8 +136,86 @@ def test_a_nan_group_does_not_stop_the_others(distribution, loss):
         ([0.2, 0.8], "zero_one", {}, "loss matrix"),
         ([0.2, 0.8], np.eye(3), {}, "3 class probabilities"),
         ([1, np.nan], "squared", {}, "Draw 1"),
+        (np.ma.masked_equal([1, 2, 99], 99), "squared", {}, "masked"),
+        ([2**60, 2**60 + 1], squared, {}, "lose digits"),
+        (stats.t(30), lambda a, y: np.exp(y - a) - (y - a) - 1, {}, "not finite"),
+        (stats.geom(0.6), lambda a, y: np.exp(y - a) - (y - a) - 1, {}, "not finite"),
+        (stats.multinomial(3, [0.4, 0.6]), "zero_one", {}, "one trial"),
+        (stats.normal_inverse_gamma(0, 1, 0.4, 1), "squared", {}, "on a marginal"),
+        (pd.Series({"a": 0.5, "b": 0.5}), pd.DataFrame(np.eye(2), columns=["a", "c"]), {}, "the columns"),
+        ([0.5, 0.5], pd.DataFrame(np.eye(2), ["a", "b"]), {"actions": ["b", "a"]}, "in the order"),
     ],
 )
 def test_refusals(distribution, loss, options, message):
     with pytest.raises(ValueError, match=message):
         fp.decide(distribution, loss, **options)
+
+
+def test_integers_do_not_wrap_around():
+    small = np.array([3, 4, 5, 6, 7], np.uint8)
+    assert fp.decide(small, lambda a, y: abs(a - y), actions=[3, 5, 7]) == 5
+    assert fp.decide(30 * small, lambda a, y: a * a - 2 * a * y, actions=30 * small) == 150
+    for kind, unit in ((np.int32, 10**5), (np.int64, 10**10)):
+        assert fp.decide(small.astype(kind) * unit, squared, actions=[3 * unit, 5 * unit, 7 * unit]) == 5 * unit
+
+
+@pytest.mark.parametrize(
+    ("distribution", "edge", "cost"),
+    [
+        (stats.norm(), 7.5, 1e16),
+        (Mixture(np.array([0.5, 0.5]), Assortment([stats.norm(), stats.norm(-1)])), 12, 1e36),
+        (stats.poisson(1), 80, 1e130),
+    ],
+)
+def test_a_rare_disaster_counts(distribution, edge, cost):
+    def loss(action, outcome):
+        return cost * (outcome > edge) if action == "wait" else np.ones_like(outcome)
+
+    assert fp.decide(distribution, loss, actions=["wait", "build"]) == "build"
+
+
+@pytest.mark.parametrize(
+    ("distribution", "mode"),
+    [
+        (stats.poisson([100.5, 20000.5]), [100, 20000]),
+        (stats.binom(100, 0.3), 30),
+        (stats.poisson(3.3, loc=0.5), 3.5),
+        (stats.poisson(3.3, [0.1, 2]), [3.1, 5]),
+        (np.append(np.arange(1000), 617), 617),
+    ],
+)
+def test_an_exact_hit_is_likeliest_at_the_mode(distribution, mode):
+    assert_allclose(fp.decide(distribution, lambda a, y: a != y), mode)
+    assert_allclose(fp.decide(distribution, "zero_one"), mode)
+
+
+def test_the_best_outcome_need_not_be_the_likeliest():
+    outcomes, counts = np.arange(3000), stats.poisson(2000.5)
+    assert fp.decide(counts, lambda a, y: -(y**9) * (a == y)) == (outcomes**9.0 * counts.pmf(outcomes)).argmax()
+
+
+def test_classes_are_matched_by_label():
+    loss = pd.DataFrame({"bad": [10, 0], "good": [0, 1]})
+    chances = pd.DataFrame({"good": [0.99, 0.01], "bad": [0.01, 0.99]})
+    assert_array_equal(fp.decide(chances, loss), [0, 1])
+    assert fp.decide(chances.iloc[0], loss) == 0
+    assert fp.decide(stats.bernoulli(0.01), loss.set_axis([1, 0], axis=1)) == 0
+
+
+def test_dirichlets_by_key():
+    dice = fp.DirichletCategorical([1, 1, 1]).update([2, 2, 1], by=["a", "a", "b"])
+    assert_array_equal(fp.decide(dice.predictive(), "zero_one"), [2, 1])
+    assert_array_equal(fp.decide(dice.posterior(), 1 - np.eye(3)), [2, 1])
+    assert_allclose(fp.decide(dice.posterior()), dice.mean())
+
+
+@pytest.mark.parametrize("table", [[[0, 10], [1, 0]], np.array([[0, 10], [1, 0]])])
+def test_outcomes_can_be_indices(table):
+    assert fp.decide(stats.bernoulli(0.3), lambda a, y: table[a][y], actions=[0, 1]) == 1
+
+
+@pytest.mark.skipif(not hasattr(stats, "Binomial"), reason="needs a newer scipy")
+@pytest.mark.parametrize("loss", ["squared", "absolute", "zero_one", squared])
+def test_random_variables(loss):
+    assert fp.decide(stats.Normal(mu=1, sigma=2), loss) == pytest.approx(1, rel=1e-4)
+    assert fp.decide(stats.Binomial(n=10, p=0.3), loss) == pytest.approx(3, rel=1e-4)
