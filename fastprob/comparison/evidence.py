@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from contextlib import suppress
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +24,9 @@ class Evidence(NamedTuple):
     logs: Array
     keys: Array | None
     rows: Array | None
+    repeats: Array | None  # the rows' total weight, where a weight multiplies the log-likelihood; NaN if unknown
+    trials: Array | None  # of a regression on proportions
+    targets: tuple[Hashable, ...] | None
     discrete: bool | None
     outputs: int | None
     arbitrary: dict[str, Hashable]  # the parts of the prior that are flat or learned: in words, and exactly
@@ -31,6 +35,10 @@ class Evidence(NamedTuple):
 def final_step(model: Any) -> Any:
     """The model itself, or the one that ends a scikit-learn pipeline."""
     return final_step(model.steps[-1][1]) if hasattr(model, "named_steps") else model
+
+
+def _transforms(model: Any) -> bool:
+    return hasattr(model, "named_steps") and (len(model.steps) > 1 or _transforms(model.steps[-1][1]))
 
 
 def is_regression(model: Any) -> bool:
@@ -44,7 +52,7 @@ def classes_of(model: Any) -> list[Any] | None:
 
 
 def read_evidence(name: Hashable, model: Any) -> Evidence:
-    model = final_step(model)
+    transformed, model = _transforms(model), final_step(model)
     if not callable(getattr(model, "log_evidence", None)):
         raise ValueError(
             f"{name!r} is a {type(model).__name__}, which has no log_evidence(). Use a conjugate family, Fixed, "
@@ -63,15 +71,34 @@ def read_evidence(name: Hashable, model: Any) -> Evidence:
             f"The log_evidence() of {name!r} has shape {logs.shape}; it must be a number, or one for each of keys_."
         )
     rows = model.count() if callable(getattr(model, "count", None)) else getattr(model, "n_obs_", None)
-    rows = None if rows is None else np.broadcast_to(rows, order.shape)[order]
-    return Evidence(logs.reshape(-1)[order], keys, rows, *_nature(model))
+    repeats, trials = rows, None
+    if is_regression(model):
+        from .regressions import totals  # it imports scikit-learn
+
+        repeats, trials = totals(model)
+    rows, repeats, trials = (
+        None if n is None else np.broadcast_to(n, order.shape)[order] for n in (rows, repeats, trials)
+    )
+    return Evidence(logs.reshape(-1)[order], keys, rows, repeats, trials, _targets(model), *_nature(model, transformed))
 
 
-def _nature(model: Any) -> tuple[bool | None, int | None, dict[str, Hashable]]:
+def _targets(model: Any) -> tuple[Hashable, ...] | None:
+    """The names of the columns that a model explains, if it kept them."""
+    if is_regression(model):
+        column = model._schema.roles.get("y")
+        names = (column,) if isinstance(column, str) else model._schema.outputs
+    elif isinstance(model, ExponentialFamily | Fixed) and not isinstance(model, DirichletCategorical) and model._stream:
+        names = model._stream.schema.names or ()
+    else:
+        return None
+    return None if names == tuple(range(len(names))) else names
+
+
+def _nature(model: Any, transformed: bool) -> tuple[bool | None, int | None, dict[str, Hashable]]:
     if is_regression(model):
         from .regressions import nature  # it imports scikit-learn
 
-        return nature(model)
+        return nature(model, transformed)
     if isinstance(model, Fixed):
         return is_discrete(model.distribution), 1, {}
     discrete = getattr(model, "discrete", None)
@@ -102,12 +129,8 @@ def require_comparable(evidence: dict[Hashable, Evidence], models: dict[Hashable
 
     for first, ours, second, theirs in pairs(evidence):
         _require_same_keys(first, ours.keys, second, theirs.keys)
-    for first, ours, second, theirs in field("rows"):
-        if (unequal := ~np.isclose(ours, theirs, rtol=1e-11, atol=0)).any():
-            raise ValueError(
-                f"{first!r} and {second!r} saw different numbers of rows{where(evidence[first].keys, unequal)}: "
-                f"{ours[unequal][0]:.12g} and {theirs[unequal][0]:.12g}. Evidence compares models of the same data."
-            )
+    for (first, ours), (second, theirs) in combinations(evidence.items(), 2):
+        _require_same_size(f"{first!r} and {second!r}", ours, theirs)
     for first, ours, second, theirs in field("discrete"):
         if ours != theirs:
             mass, density = (first, second) if ours else (second, first)
@@ -118,6 +141,9 @@ def require_comparable(evidence: dict[Hashable, Evidence], models: dict[Hashable
     for first, ours, second, theirs in field("outputs"):
         if ours != theirs:
             raise ValueError(f"{first!r} and {second!r} explain different numbers of columns: {ours} and {theirs}.")
+    for first, ours, second, theirs in field("targets"):
+        if ours != theirs:
+            raise ValueError(f"{first!r} and {second!r} explain different columns: {list(ours)} and {list(theirs)}.")
     seen = {name: getattr(final_step(model), "classes_", None) for name, model in models.items()}
     for first, ours, second, theirs in pairs(seen):
         if set(ours) != set(theirs):
@@ -125,6 +151,24 @@ def require_comparable(evidence: dict[Hashable, Evidence], models: dict[Hashable
     for first, ours, second, theirs in field("arbitrary"):
         _require_shared(first, ours, second, theirs)
         _require_shared(second, theirs, first, ours)
+
+
+def _require_same_size(names: str, ours: Evidence, theirs: Evidence) -> None:
+    def require(what: str, one: Any, other: Any, concerned: Any) -> None:
+        if (unequal := concerned & ~np.isclose(one, other, rtol=1e-11, atol=0)).any():
+            raise ValueError(
+                f"{names} saw different {what}{where(ours.keys, unequal)}: {one[unequal][0]:.12g} and "
+                f"{other[unequal][0]:.12g}. Evidence compares models of the same data."
+            )
+
+    if ours.repeats is None or theirs.repeats is None:
+        return
+    unknown = np.isnan(ours.repeats + theirs.repeats)
+    weighted = ~unknown & ((ours.repeats != ours.rows) | (theirs.repeats != theirs.rows))
+    require("numbers of rows", ours.rows, theirs.rows, ~weighted)
+    require("total weights", ours.repeats, theirs.repeats, weighted)
+    if ours.trials is not None and theirs.trials is not None:
+        require("numbers of trials", ours.trials, theirs.trials, ~np.isnan(ours.trials + theirs.trials))
 
 
 def _require_same_keys(first: Hashable, ours: Array | None, second: Hashable, theirs: Array | None) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastprob_kernels import families, links
+from fastprob_kernels.newton_state import MASS
 
 from ..data.containers import Array
 from ..glm.likelihood import Likelihood
@@ -27,7 +28,20 @@ _FAMILIES = _COUNTS | {
 }
 
 
-def nature(model: Any) -> tuple[bool, int, dict[str, Hashable]]:
+def totals(model: Any) -> tuple[Array, Array | None]:
+    """The number of observations with weights as repeats, and that of a binomial's trials. NaN is unknown."""
+    fit = model._fit
+    if isinstance(fit, PosteriorFit) or fit.likelihood.kind not in (*_COUNTS, families.STUDENT):
+        return fit.n_obs, None  # a weight is a precision
+    weights = np.full(len(fit.n_obs), np.nan) if isinstance(fit, PooledFit) else fit.answers.measures[:, MASS]
+    if fit.likelihood.kind != families.BINOMIAL or hasattr(model, "classes_"):
+        return weights, None
+    # Trials are repeats only if every y is 0 or 1, which is when a perfect fit would have a log-likelihood of zero.
+    proportions = (np.abs(fit.log_likelihood + fit.deviance / 2) > 1e-9 * (1 + fit.deviance)).any()
+    return (fit.n_obs, weights) if proportions else (weights, None)
+
+
+def nature(model: Any, transformed: bool) -> tuple[bool, int, dict[str, Hashable]]:
     """Whether the evidence is a mass, the number of columns in y, and the arbitrary parts of the prior."""
     fit = model._fit
     if isinstance(fit, PosteriorFit):
@@ -50,7 +64,11 @@ def nature(model: Any) -> tuple[bool, int, dict[str, Hashable]]:
     has["a flat intercept"] = fit.centred and not held
     parts: dict[str, Hashable] = {part: None for part, present in has.items() if present}
     if len(root) < fit.features:
-        parts |= _flat_slopes(root, model._schema.names)
+        parts |= (
+            {"flat slopes on columns that a pipeline has transformed": object()}
+            if transformed
+            else _flat_slopes(root, model._schema.names)
+        )
     setting = f"{_FAMILIES[likelihood.kind]} family, {links.NAMES[likelihood.link]} link"
     return likelihood.kind in _COUNTS, outputs, {f"{part} ({setting})": detail for part, detail in parts.items()}
 

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import PolynomialFeatures
+from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
 import fastprob as fp
 from fastprob.families import NegativeBinomial, StudentT
@@ -199,6 +199,12 @@ REFUSALS = {
     "Jeffreys": lambda: (glm("binomial", HITS, TABLE, prior=Jeffreys()), glm("binomial", HITS, TABLE, prior=None)),
     "flat slopes on 'u'": lambda: [glm("poisson", COUNTS, TABLE[[name]], prior=None) for name in "uv"],
     "without names": lambda: [glm("poisson", COUNTS, X[:, [j]], prior=None) for j in (0, 1)],
+    "pipeline has transformed": lambda: (
+        Bayes(Gaussian(precision=0)).fit(TABLE, Y),
+        make_pipeline(StandardScaler().set_output(transform="pandas"), Bayes(Gaussian(precision=0))).fit(TABLE, Y),
+    ),
+    "different columns": lambda: [Bayes().fit(TABLE.assign(**{name: Y}), name) for name in "yz"],
+    "numbers of trials": lambda: [fp.GLM("binomial", prior=UNIT).fit(X, COUNTS % 3 / 2, n) for n in (2, 4)],
     "by pooling": lambda: [fp.GLM(pooling=how).fit(TABLE, Y, by=SHOP) for how in ("partial", "none")],
     "'b' has no evidence.*forgets": lambda: (coins()["fair"], fp.BetaBernoulli(decay=0.9).update(TOSSES)),
     "no evidence.*L1": lambda: (fp.LogisticRegression(l1_ratio=1).fit(X, HITS), None),
@@ -264,3 +270,52 @@ def test_bad_predictive_calls():
     models["bent"].learn_one(1)
     with pytest.raises(ValueError, match="'bent' has changed"):
         verdict.predictive()
+
+
+@pytest.mark.parametrize(
+    ("make", "y"),
+    [
+        (fp.LogisticRegression, HITS),
+        (fp.LogisticRegression, COUNTS % 3),
+        (lambda: fp.GLM("binomial", prior=UNIT), HITS),
+        (lambda: fp.GLM("poisson", prior=UNIT), COUNTS),
+        (lambda: fp.GLM(NegativeBinomial(2), prior=UNIT), COUNTS),
+        (lambda: fp.GLM(StudentT(), prior=UNIT), Y),
+    ],
+)
+def test_weights_that_multiply_the_likelihood_are_repeats(make, y):
+    weighted = make().fit(X, y, np.full(120, 2.0))
+    with pytest.raises(ValueError, match="total weights: 240 and 120"):
+        fp.compare({"weighted": weighted, "plain": make().fit(X, y)})
+    verdict = fp.compare({"weighted": weighted, "repeated": make().fit(np.tile(X, (2, 1)), np.tile(y, 2))})
+    assert verdict.probabilities["weighted"] == pytest.approx(0.5, abs=1e-3)
+
+
+def test_a_weighted_regression_is_compared_with_a_weighted_stream():
+    sloped = fp.GLM("poisson", prior=UNIT, **PROPER).fit(X, COUNTS, 2, by=SHOP)
+    fp.compare({"sloped": sloped, "flat": fp.GammaPoisson().update(COUNTS, 2, by=SHOP)})
+    with pytest.raises(ValueError, match="total weights for the key '007'"):
+        fp.compare({"sloped": sloped, "flat": fp.GammaPoisson().update(COUNTS, by=SHOP)})
+
+
+def test_arguments_broadcast_against_the_keys():
+    models = {a: fp.GammaPoisson(a, b).update([0, 0, 10, 10], by=[1, 1, 2, 2]) for a, b in ((1, 1), (50, 5))}
+    means = fp.compare(models).predictive(exposure=[[1.0], [2.0]]).mean()
+    assert_allclose(means, [[0.3333, 9.996], [0.6667, 19.99]], rtol=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("labels", "other", "x"),
+    [([1, 0], fp.BetaBernoulli, [1] * 9 + [0]), (range(1, 7), lambda: fp.Fixed(stats.randint(1, 7)), [6, 6, 6, 1])],
+)
+def test_labels_that_are_numbers_are_not_positions(labels, other, x):
+    die, other = fp.DirichletCategorical(dict.fromkeys(labels, 1)).update(x), other().update(x)
+    verdict = fp.compare({"die": die, "other": other})
+    share = verdict.probabilities["die"]
+    assert_allclose(verdict.predictive().mean(), share * die.mean() + (1 - share) * other.predictive().pmf(labels))
+
+
+def test_words_are_not_averaged_with_numbers():
+    words = fp.DirichletCategorical({"heads": 1, "tails": 1}).update(["heads"])
+    with pytest.raises(ValueError, match="which is which"):
+        fp.compare({"words": words, "numbers": fp.BetaBernoulli().update([1])}).predictive()
