@@ -186,7 +186,9 @@ def _require_same_keys(first: Hashable, ours: Array | None, second: Hashable, th
 
 def _require_shared(first: Hashable, ours: dict[str, Hashable], second: Hashable, theirs: dict[str, Hashable]) -> None:
     if alone := [term for term, detail in ours.items() if (term, detail) not in theirs.items()]:
+        instead = " and ".join(term for term in theirs if term not in ours)
         raise ValueError(
-            f"{first!r} has {' and '.join(alone)}, which {second!r} does not share. A flat or learned prior leaves an "
-            "arbitrary factor in the evidence, which cancels only if every model has it. State proper priors instead."
+            f"{first!r} has {' and '.join(alone)}, which {second!r} does not share{instead and f'; it has {instead}'}. "
+            "A flat or learned prior leaves an arbitrary factor in the evidence, which cancels only if every model has "
+            "it. State proper priors instead."
         )
