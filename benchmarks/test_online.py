@@ -83,7 +83,7 @@ def sgd_numpy(data):
 
 
 CONTENDERS = {"fastprob": sgd_fastprob, "scikit-learn": sgd_scikit_learn, "numpy": sgd_numpy}
-JOBS = [Job("sgd-1000x5000", partial(table, 1000, 5000, binary=True), CONTENDERS)]
+JOBS = [Job("sgd, 200 x 2000", partial(table, 200, 2000, binary=True), CONTENDERS)]
 
 
 @every(JOBS)

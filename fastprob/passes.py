@@ -42,7 +42,7 @@ class Rows:
         self.inputs, self.weighted = [*columns, weights] if weights else columns, weights is not None  # kept alive
         blocks = [block for values in self.inputs for block in values.blocks]
         self.source, self.width = describe(blocks, self.weighted, self.drop)
-        self.piece_rows = max(_PIECE_VALUES // self.width, 16 * self.width)  # fills the cache, and dwarfs its result
+        self.piece_rows = max(_PIECE_VALUES // self.width, 32 * self.width)  # fills the cache, and dwarfs its result
 
     def of(self, columns: list[Numeric], weights: Numeric | None) -> "Rows":
         """The same groups, of other columns."""
