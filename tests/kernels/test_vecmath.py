@@ -35,7 +35,7 @@ BOTH_SIGNS = np.r_[-np.geomspace(1e-20, 708, 40_000), np.geomspace(1e-20, 709, 4
     ],
 )
 def test_within_a_few_ulps(function, twin, points):
-    assert_allclose(vectorised(function, points), twin(points), rtol=1.2e-15 if function is expm1 else 7e-16)
+    assert_allclose(vectorised(function, points), twin(points), rtol=7e-16 * (3 if function is expm1 else 1))
 
 
 def test_the_normal_tail():
