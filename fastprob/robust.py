@@ -16,7 +16,7 @@ from .data.keys import key_columns
 from .data.numeric import numeric
 from .fit import Fit, Robust
 from .moments import square_positions
-from .passes import Rows, reduce_to_moments
+from .passes import IN_ORDER, Rows, reduce_to_moments
 
 _EXPONENTS = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2, "cluster": CLUSTERED}
 
@@ -55,7 +55,7 @@ class _Cells:
         """Each group's sum of the outer products of its cells' rows in `sums`."""
         terms, stops, unknown = sums.shape[1], np.cumsum(self.counts), ~np.isfinite(sums)
         table = self.rows.of([numeric(np.where(unknown, 0.0, sums), "cluster")], None)
-        records = reduce_to_moments(table.regrouped(stops - self.counts, stops, np.empty(0, np.uint32)))
+        records = reduce_to_moments(table.regrouped(stops - self.counts, stops, IN_ORDER))
         means = records[:, MEAN : MEAN + terms]
         products = records[:, square_positions(terms)] + means[:, :, None] * means[:, None, :]
         cell, term = np.nonzero(unknown)

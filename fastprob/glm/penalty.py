@@ -61,5 +61,5 @@ class Penalty(NamedTuple):
     def all_rows(self, features: int) -> Array:
         """The Gaussian part, with `alpha` written as rows too."""
         ridge = math.sqrt(self.alpha) * np.eye(features * bool(self.alpha), features + 2, 1)
-        rows = self.rows.reshape(len(self.rows), -1, features + 2) if self.has_rows else np.empty((1, 0, features + 2))
+        rows = self.rows if self.has_rows else np.empty((1, 0, features + 2))
         return np.concatenate([rows, np.broadcast_to(ridge, (len(rows), *ridge.shape))], axis=1)

@@ -14,7 +14,7 @@ from fastprob_kernels.status import SEPARATED, STATUS
 
 from ..data.batch import Batch
 from ..data.containers import Array
-from ..data.numeric import Numeric, numeric
+from ..data.numeric import Numeric
 from ..passes import IN_ORDER, ZERO, Rows, reduce_to_factors
 from ..pooling.fit import PooledFit, require_poolable
 from ..pooling.frame import Frame
@@ -100,9 +100,7 @@ def _fit_as_one(
     batch: Batch, rows: Rows, responses: list[Numeric], problem: Problem, frame: Frame
 ) -> tuple[Array, bool]:
     """The frame's coefficients for one model of all the rows, and whether those are separated."""
-    if batch.drop:  # rows with no key are left out too
-        weights = np.where(batch.present(*responses), batch.weights.to_numpy() if batch.weights else 1, 0)
-        rows = rows.of([batch.X, *responses], numeric(weights, "sample_weight"))
+    rows = rows.of([batch.X, *responses], batch.weights_left(*responses))  # rows with no key are left out too
     one = fit_groups(Task(rows.regrouped(ZERO, np.array([batch.rows]), IN_ORDER), problem, NO_ROWS))
     slopes, mean = one.solutions[0, 0, :-2], one.curvatures[0, MEAN : MEAN + frame.features]
     level = one.solutions[0, 0, -1] + slopes @ (frame.origin - mean)
