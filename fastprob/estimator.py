@@ -12,12 +12,14 @@ from fastprob_kernels.prediction import NO_MODEL, PRIOR, predict
 from fastprob_kernels.status import RANK, STATUS
 
 from .data import tidy
-from .data.batch import Batch, Missing, Schema
+from .data.batch import Batch, Missing
 from .data.containers import Array
 from .data.keys import find, show
 from .data.numeric import Numeric, check_values
+from .data.schema import Schema
+from .data.terms import Coding
 from .fit import Fit
-from .passes import Rows
+from .rows import Rows
 from .status import name_statuses
 from .storage import Saveable
 
@@ -73,7 +75,7 @@ class Estimator(Saveable, BaseEstimator):  # type: ignore[misc]
 
     @property
     def n_features_in_(self) -> int:
-        return self._schema.features
+        return len(self._schema.names or ()) or self._schema.features
 
     @property
     def feature_names_in_(self) -> Array:
@@ -87,6 +89,19 @@ class LinearModel(Estimator):
     """Subclasses provide `_fit` too."""
 
     fit_intercept: bool
+    formula: str | None
+
+    def _is_penalised(self) -> bool:
+        """Does a penalty or prior hold all the slopes? Then each level of a categorical column has a term."""
+        return True
+
+    def _coding(self, unseen: Unseen | None) -> Coding:
+        return Coding(self.formula, self._is_penalised(), bool(self.fit_intercept), unseen or self.unseen)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
 
     @property
     def _fit(self) -> Fit:
@@ -119,7 +134,7 @@ class LinearModel(Estimator):
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
 
     def _predictor(self, X: Any, by: Any, unseen: Unseen | None, time: Any = None) -> Array:
-        batch = Batch(self, X, {"by": by}, self._schema, False)
+        batch = Batch(self, X, {"by": by}, self._schema, False, unseen=unseen)
         return predict_rows(batch, *self._models(batch, self._fit_for(batch.keys, time), unseen))
 
     def _models(self, batch: Batch, fitted: tuple[Fit, Array | None], unseen: Unseen | None) -> tuple[Fit, Array]:
@@ -152,6 +167,11 @@ class LinearModel(Estimator):
         if (keys := self._fit.keys) is None:
             raise AttributeError("keys_ exists for a model fitted with by=.")
         return keys.copy()
+
+    @property
+    def terms_(self) -> Array:
+        """The name of each slope in `coef_`, such as "price" or "region[north]"."""
+        return np.array(self._schema.terms(), dtype=object)
 
     @property
     def coef_(self) -> Array:

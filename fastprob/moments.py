@@ -8,11 +8,13 @@ from fastprob_kernels.events import learn_moments
 from fastprob_kernels.moments import merge_moments
 from fastprob_kernels.statistic import MEAN, WEIGHT, body, position, record_size
 
-from .data.batch import Batch, Missing, Schema
+from .data.batch import Batch, Missing
 from .data.containers import Array
 from .data.events import as_row, one_row, one_value
+from .data.schema import Schema
 from .forgetting import Forgetting, age_batch
-from .passes import Rows, reduce_to_moments
+from .passes import reduce_to_moments
+from .rows import Rows
 from .stream import Algebra
 from .streaming import StreamingModel
 

@@ -130,3 +130,10 @@ class InverseGamma:
 
 
 KINDS = {kind.__name__: kind for kind in (Gaussian, GaussianMixture, InverseGamma, Jeffreys, Laplace)}
+
+
+def is_flat(prior: Any) -> bool:
+    """Does this prior, or list of them, pull no slope towards any value?"""
+    if isinstance(prior, list | tuple):
+        return all(map(is_flat, prior))
+    return isinstance(prior, Jeffreys) or (isinstance(prior, Gaussian) and not np.any(prior.precision))

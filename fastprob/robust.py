@@ -16,7 +16,8 @@ from .data.keys import key_columns
 from .data.numeric import numeric
 from .fit import Fit, Robust
 from .moments import square_positions
-from .passes import IN_ORDER, Rows, reduce_to_moments
+from .passes import reduce_to_moments
+from .rows import IN_ORDER, Rows
 
 _EXPONENTS = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2, "cluster": CLUSTERED}
 

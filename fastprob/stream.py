@@ -9,9 +9,9 @@ import numpy as np
 
 from fastprob_kernels.statistic import FADED, WEIGHT
 
-from .data.batch import Schema
 from .data.containers import Array
 from .data.grouping import is_lone, selected_keys
+from .data.schema import Schema
 from .forgetting import Forgetting, check_time
 from .keyindex import KeyIndex
 

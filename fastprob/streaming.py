@@ -10,8 +10,9 @@ import numpy as np
 
 from fastprob_kernels.statistic import COUNT
 
-from .data.batch import Batch, Missing, Schema
+from .data.batch import Batch, Missing
 from .data.containers import Array
+from .data.schema import Schema
 from .forgetting import Ages, Forgetting
 from .storage import Saveable, require
 from .stream import Algebra, Stream

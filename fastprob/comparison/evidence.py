@@ -10,10 +10,10 @@ import numpy as np
 from ..conjugate.base import ExponentialFamily
 from ..conjugate.dirichlet import DirichletCategorical
 from ..conjugate.fixed import Fixed
-from ..data.batch import Schema
 from ..data.containers import Array
 from ..data.grouping import selected_keys
 from ..data.keys import comparable, find, show
+from ..data.schema import Schema
 from ..distributions import is_discrete
 from ..storage import Saveable
 

@@ -8,10 +8,10 @@ from scipy.special import softmax
 
 from ..conjugate.observations import ObservationStream
 from ..data import tidy
-from ..data.batch import Schema
 from ..data.containers import Array
 from ..data.grouping import is_lone, selected_keys
 from ..data.keys import find
+from ..data.schema import Schema
 from .averaging import arguments_of, ask, keys_of_rows, mix
 from .evidence import Evidence, final_step, read_evidence, require_comparable, where
 

@@ -8,8 +8,9 @@ import numpy as np
 
 from fastprob_kernels.statistic import WEIGHT
 
-from ..data.batch import Missing, Schema
+from ..data.batch import Missing
 from ..data.containers import Array
+from ..data.schema import Schema
 from .comparing import chance_of_largest
 from .observations import NUMBER, ObservationStream
 from .sums import LOG_BASE, NU, TAU

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..data.batch import Missing, Schema
+from ..data.batch import Missing
 from ..data.containers import Array
+from ..data.schema import Schema
 from ..distributions import is_discrete
 from .observations import ObservationStream
 from .sums import LOG_BASE, NU, TAU

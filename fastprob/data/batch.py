@@ -1,39 +1,21 @@
 """The one way in: a call's arguments, matched with what the model has seen before and checked for shape."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from .containers import Array, Table, as_frame, check_alignment, columns_of
+from .containers import Array, Series, Table, as_frame, check_alignment, columns_of
 from .grouping import Grouping
 from .keys import key_columns
-from .numeric import Numeric, from_columns, numeric
+from .numeric import Numeric, from_columns, is_sparse, numeric, sparse_numeric
+from .schema import Schema
+from .terms import Coding, split_columns, with_terms
 from .times import read_times
 
 Missing: TypeAlias = Literal["raise", "drop"]
 MOST_ROWS = 2**32 - 1
-
-
-@dataclass(slots=True)
-class Schema:
-    """What later calls must agree with."""
-
-    features: int  # 0 if the model checks that itself
-    names: tuple[Hashable, ...] | None
-    roles: dict[str, str | list[str]]  # arguments that were given as column names
-    grouped: bool
-    key_names: tuple[Hashable, ...] = ()  # of several key columns
-    outputs: tuple[Hashable, ...] = ()  # the columns of a 2-D y: their names, or positions
-
-    @property
-    def width(self) -> int:
-        """Of [X, y]."""
-        return self.features + (len(self.outputs) or 1)
-
-    def terms(self) -> list[str]:
-        return [f"x{j}" for j in range(self.features)] if self.names is None else [str(name) for name in self.names]
 
 
 def _named(value: Any, table: Table, argument: str) -> str | list[str] | None:
@@ -71,7 +53,7 @@ def _as_list(names: str | list[str]) -> list[str]:
 
 def _split_table(
     table: Table, given: dict[str, Any], schema: Schema | None, learning: bool
-) -> tuple[Numeric, dict[str, Any]]:
+) -> tuple[list[Series], dict[str, Any]]:
     """The table's features and its named roles. Names in `given` are replaced by their columns."""
     earlier, roles = schema.roles if schema else {}, {}
     columns = {column.name: column for column in columns_of(table)}
@@ -90,7 +72,7 @@ def _split_table(
         if learning and (extra := [name for name in features if name not in set(schema.names)]):
             raise ValueError(f"X has {_listing(extra)}, which the model was not fitted with.")
         features = schema.names
-    return from_columns([columns[name] for name in features], "X", len(table)), roles
+    return [columns[name] for name in features], roles
 
 
 def _match_keys(by: Any, known: tuple[Hashable, ...]) -> tuple[Any, tuple[Hashable, ...]]:
@@ -105,12 +87,23 @@ def _match_keys(by: Any, known: tuple[Hashable, ...]) -> tuple[Any, tuple[Hashab
 
 
 class Batch:
-    """One call's rows. `given` maps the other arguments' names to their values; `y` is left for the model to read."""
+    """One call's rows. `given` maps the other arguments' names to their values; `y` is left for the model to read.
+
+    A model with a `_coding` takes categorical columns, formulas and sparse matrices. While it is `learning`, `schema`
+    gains the batch's new levels.
+    """
 
     __slots__ = ("X", "drop", "grouping", "keys", "rows", "schema", "time", "weights", "y")
 
     def __init__(
-        self, model: Any, X: Any, given: dict[str, Any], schema: Schema | None, learning: bool, flat: bool = False
+        self,
+        model: Any,
+        X: Any,
+        given: dict[str, Any],
+        schema: Schema | None,
+        learning: bool,
+        flat: bool = False,
+        unseen: str | None = None,
     ) -> None:
         if model.missing not in ("raise", "drop"):
             raise ValueError(f'missing must be "raise" or "drop", not {model.missing!r}.')
@@ -119,26 +112,59 @@ class Batch:
         if table is not None or len([value for value in given.values() if value is not None]) > 1:
             check_alignment({"X": X, **given})
         if table is not None and len(table.shape) == 2:
-            self.X, roles = _split_table(table, given, schema, learning)
+            self._read_table(model, table, given, schema, learning, unseen)
         else:
-            self.X, roles = numeric(X, "X"), {}
-            for argument, value in given.items():
-                if isinstance(value, str) and argument != "time":
-                    raise ValueError(f"{argument}={value!r} names a column, but X is not a table.")
+            self._read_array(model, X, given, schema, flat)
+        features = self.X.shape[1] if len(self.X.shape) == 2 else 1
+        if schema and schema.features and features != schema.features and not schema.expands:
+            name = type(model).__name__
+            raise ValueError(f"X has {features} features, but {name} is expecting {schema.features} features as input.")
+        if not features:
+            raise ValueError(f"X has 0 feature(s) (shape={self.X.shape}) while a minimum of 1 is required.")
+        if learning and schema and schema.features and self.X.names and not schema.names:
+            self.schema = replace(schema, names=self.X.names)  # so that later tables are matched by name
+
+    def _read_array(self, model: Any, X: Any, given: dict[str, Any], schema: Schema | None, flat: bool) -> None:
+        if schema.expands if schema else getattr(model, "formula", None) is not None:
+            raise ValueError(
+                "X must be a table with named columns, as this model has a formula or categorical columns."
+            )
+        sparse = type(X) is not np.ndarray and is_sparse(X) and hasattr(model, "_coding")
+        self.X = sparse_numeric(X, "X") if sparse else numeric(X, "X")
+        for argument, value in given.items():
+            if isinstance(value, str) and argument != "time":
+                raise ValueError(f"{argument}={value!r} names a column, but X is not a table.")
         shape = self.X.shape
         if len(shape) != 2 and not (flat and len(shape) == 1):
             raise ValueError(
                 f"X must be 2-D, rows by features, but has shape {shape}. Reshape your data with "
                 "X.reshape(-1, 1) if it is one feature, or X.reshape(1, -1) if it is one row."
             )
-        self.rows, features = shape[0], shape[1] if len(shape) == 2 else 1
-        if schema and schema.features and features != schema.features:
-            name = type(model).__name__
-            raise ValueError(f"X has {features} features, but {name} is expecting {schema.features} features as input.")
-        if not features:
-            raise ValueError(f"X has 0 feature(s) (shape={shape}) while a minimum of 1 is required.")
-        if self.rows > MOST_ROWS:
-            raise ValueError(f"X has {self.rows:,} rows; one call takes at most {MOST_ROWS:,}.")
+        key_names = self._read_others(shape[0], given, schema)
+        features = shape[1] if len(shape) == 2 else 1
+        self.schema = schema or Schema(features, None, {}, self.grouping is not None, key_names)
+
+    def _read_table(
+        self, model: Any, table: Table, given: dict[str, Any], schema: Schema | None, learning: bool, unseen: str | None
+    ) -> None:
+        coding: Coding | None = model._coding(unseen) if hasattr(model, "_coding") else None
+        columns, roles = _split_table(table, given, schema, learning)
+        self.X, categoricals = (
+            split_columns(columns, len(table), schema, self.drop)
+            if coding
+            else (from_columns(columns, "X", len(table)), {})
+        )
+        key_names, names = self._read_others(len(table), given, schema), tuple(column.name for column in columns)
+        self.schema = schema or Schema(len(names), names, roles, self.grouping is not None, key_names)
+        if coding and categoricals:
+            usable = (lambda: self._usable(given)) if learning or schema is None else None
+            self.X, self.schema, self.drop = with_terms(self.X, categoricals, self.schema, coding, usable, self.drop)
+
+    def _read_others(self, rows: int, given: dict[str, Any], schema: Schema | None) -> tuple[Hashable, ...]:
+        """Returns the names of several key columns."""
+        self.rows = rows
+        if rows > MOST_ROWS:
+            raise ValueError(f"X has {rows:,} rows; one call takes at most {MOST_ROWS:,}.")
         weights, by = given.get("sample_weight"), given.get("by")
         if schema and "by" in given and schema.grouped != (by is not None):
             raise ValueError(
@@ -151,9 +177,19 @@ class Batch:
         by, key_names = (None, ()) if by is None else _match_keys(by, schema.key_names if schema else ())
         self.grouping = None if by is None else self._read_keys(by)
         self.keys = self.grouping.keys if self.grouping else None
-        self.schema = schema or Schema(features, self.X.names, roles, by is not None, key_names)
-        if learning and schema and schema.features and self.X.names and not schema.names:
-            self.schema = replace(schema, names=self.X.names)  # so that later tables are matched by name
+        return key_names
+
+    def _usable(self, given: dict[str, Any]) -> Array | None:
+        """As `present`, for all the arguments, before the model has read them. None means every row."""
+        if not self.drop and self.weights is None:
+            return None
+        present = self.present()
+        for argument in ("y", "offset", "exposure", "time") if self.drop else ():
+            value: Any = given.get(argument)
+            if np.shape(value)[:1] == (self.rows,):
+                for column in key_columns(value, argument):
+                    present &= ~column.is_null(np.arange(self.rows))
+        return present
 
     def read_outputs(self, first: bool) -> Numeric:
         """A numeric `y`. The `first` batch sets its columns, and later ones must match."""
@@ -182,11 +218,7 @@ class Batch:
         """Which rows have weight and a key, and are not dropped for a NaN in X or in the `others`."""
         present = np.ones(self.rows, bool) if self.weights is None else self.weights.to_numpy() != 0
         for values in filter(None, (self.X, self.weights, *others) if self.drop else ()):
-            for chunks in values.blocks:
-                row = 0
-                for slab in (chunk[at : at + 4096] for chunk in chunks for at in range(0, len(chunk), 4096)):
-                    present[row : row + len(slab)] &= ~np.isnan(slab).reshape(len(slab), -1).any(axis=1)
-                    row += len(slab)
+            present &= ~values.nulls()
         if self.grouping and self.grouping.null_row is not None:
             present &= self.grouping.expand(0) == 0
         return present

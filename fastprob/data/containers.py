@@ -91,7 +91,7 @@ def identify(column: Series) -> Array:
     if column.implementation.is_pyarrow():
         chunks = native.dictionary_encode().unify_dictionaries().chunks
         return np.concatenate([np.empty(0, int), *(chunk.indices.cast("int64").fill_null(-1) for chunk in chunks)])
-    return np.asarray(native.factorize()[0])
+    return np.asarray(native.array.codes if native.dtype == "category" else native.factorize()[0])
 
 
 def check_alignment(arguments: dict[str, Any]) -> None:

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from .batch import Schema
 from .containers import Array
+from .schema import Schema
 
 FLOAT64 = np.dtype(float)
 

@@ -1,15 +1,16 @@
 """Numeric arguments as arrays that kernels can read in place."""
 
 import sys
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from fastprob_kernels.source import CODES
+from fastprob_kernels.source import CODES, Entries
 
 from .containers import Array, Series, as_frame, chunks_of, columns_of, holds_objects
+from .entries import from_sparse, is_gap, null_rows, to_sparse
 
 
 @dataclass(slots=True)
@@ -18,6 +19,25 @@ class Numeric:
     blocks: list[list[Array]]  # side by side, each as its chunks: one whole array, or a table's columns
     shape: tuple[int, ...]
     names: tuple[Hashable, ...] | None = None
+    entries: Entries | None = None  # for the terms whose blocks are gaps
+
+    def dense_blocks(self) -> Iterator[tuple[int, list[Array]]]:
+        """Each block that is not a gap, and its first column."""
+        column = 0
+        for chunks in self.blocks:
+            if not (self.entries and is_gap(chunks)):
+                yield column, chunks
+            column += chunks[0].shape[1] if chunks[0].ndim == 2 else 1
+
+    def nulls(self) -> Array:
+        """Which rows hold a NaN."""
+        null = null_rows(self.entries, self.shape[0]) if self.entries else np.zeros(self.shape[0], bool)
+        for _, chunks in self.dense_blocks():
+            row = 0
+            for slab in (chunk[at : at + 4096] for chunk in chunks for at in range(0, len(chunk), 4096)):
+                null[row : row + len(slab)] |= np.isnan(slab).reshape(len(slab), -1).any(axis=1)
+                row += len(slab)
+        return null
 
     def place(self, row: int, column: int) -> str:
         if self.names is not None:
@@ -35,12 +55,15 @@ class Numeric:
 
     def take(self, rows: Array) -> Array:
         """A copy of these rows, as a matrix."""
-        return np.column_stack(
+        taken = np.column_stack(
             [(chunks[0] if len(chunks) == 1 else np.concatenate(chunks))[rows] for chunks in self.blocks]
         )
+        return taken + to_sparse(self.entries, self.shape)[rows].toarray() if self.entries else taken
 
     def to_numpy(self) -> Array:
         """A copy, as one array."""
+        if self.entries:
+            return self.take(np.arange(self.shape[0]))
         return np.column_stack([np.concatenate(chunks) for chunks in self.blocks]).reshape(self.shape)
 
 
@@ -61,9 +84,18 @@ class _NotANumberError(ValueError, TypeError):
     """scikit-learn expects a TypeError here."""
 
 
+def is_sparse(value: Any) -> bool:
+    return bool((sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(value))
+
+
+def sparse_numeric(matrix: Any, argument: str) -> Numeric:
+    blocks, entries = from_sparse(matrix, argument)
+    return Numeric(argument, blocks, matrix.shape, None, entries if len(entries.terms) else None)
+
+
 def _readable(value: Any, label: str) -> Array:
-    if (sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(value):
-        raise ValueError(f"{label} is sparse, which is not supported; pass {label}.toarray().")
+    if is_sparse(value):
+        raise ValueError(f"{label} is sparse, which is supported only as a regression's X; pass {label}.toarray().")
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         return np.where(value.mask, np.nan, _readable(value.data, label))
     try:
@@ -94,7 +126,10 @@ def _chunks(column: Series, label: str) -> list[Array]:
     if holds_objects(column) or dtype in (nw.Object, nw.Unknown) or column.null_count() == len(column):
         return [_readable(column.to_numpy(), label)]
     kind = "text" if dtype == nw.String else f"{dtype.base_type().__name__} values"
-    raise ValueError(f"{label} holds {kind}; convert it to numbers, leave it out, or name it in by= to fit per key.")
+    such = ", such as the days since a start" if dtype.is_temporal() else ""
+    raise ValueError(
+        f"{label} holds {kind}; convert it to numbers{such}, leave it out, or name it in by= to fit per key."
+    )
 
 
 def from_columns(columns: Sequence[Series], argument: str, rows: int) -> Numeric:
@@ -114,22 +149,28 @@ def numeric(value: Any, argument: str) -> Numeric:
 
 def check_values(values: Numeric, drop: bool) -> None:
     """Raise for the first bad value. Kernels only say that there is one; this slower search names it."""
-    column, weights = 0, values.argument == "sample_weight"
-    for chunks in values.blocks:
+    weights = values.argument == "sample_weight"
+    if (entries := values.entries) and len(bad := np.flatnonzero(_is_bad(entries.values, drop))):
+        row = int(np.searchsorted(entries.starts, bad[0], "right")) - 1
+        raise _bad_value(values.argument, entries.values[bad[0]], values.place(row, entries.terms[bad[0]]))
+    for column, chunks in values.dense_blocks():
         row = 0
         for chunk in chunks:
             matrix = chunk[:, None] if chunk.ndim == 1 else chunk
             step = 2**20 // matrix.shape[1] + 1
             for start in range(0, len(matrix), step):
                 slab = matrix[start : start + step]
-                bad = np.isinf(slab) if drop else ~np.isfinite(slab)
+                bad = _is_bad(slab, drop)
                 if weights:
                     bad |= slab < 0
                 if bad.any():
                     i, j = np.argwhere(bad)[0]
                     raise _bad_value(values.argument, float(slab[i, j]), values.place(row + start + i, column + j))
             row += len(chunk)
-        column += matrix.shape[1]
+
+
+def _is_bad(values: Array, drop: bool) -> Array:
+    return np.asarray(np.isinf(values) if drop else ~np.isfinite(values))
 
 
 def _bad_value(argument: str, value: float, place: str) -> ValueError:

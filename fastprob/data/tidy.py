@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .batch import Schema
 from .containers import Array
+from .schema import Schema
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -11,12 +11,14 @@ from fastprob_kernels.events import learn_factor
 from fastprob_kernels.factors import merge_factors
 from fastprob_kernels.statistic import COUNT, MEAN, record_size
 
-from ..data.batch import Batch, Missing, Schema
+from ..data.batch import Batch, Missing
 from ..data.containers import Array
+from ..data.schema import Schema
 from ..estimator import Estimator, Unseen, check_unseen
 from ..forgetting import Forgetting, age_batch
 from ..moments import RowStream
-from ..passes import Rows, reduce_to_factors
+from ..passes import reduce_to_factors
+from ..rows import Rows
 from ..stream import Algebra, Stream
 from .queries import GaussianQueries, measure_rows, warn_of_singular
 from .solved import FullGaussians, Gaussians, LowRankGaussians

@@ -12,13 +12,14 @@ import numpy as np
 from fastprob_kernels.distances import distances
 from fastprob_kernels.status import OK, RANK_DEFICIENT
 
-from ..data.batch import Batch, Missing, Schema
+from ..data.batch import Batch, Missing
 from ..data.containers import Array, as_frame
 from ..data.grouping import is_lone, selected_keys
 from ..data.keys import find, show
 from ..data.numeric import check_values, numeric
+from ..data.schema import Schema
 from ..estimator import Unseen, check_unseen, read_only, unseen_key
-from ..passes import Rows
+from ..rows import Rows
 from ..status import name_statuses, warn_of
 from .solved import Gaussians
 

@@ -13,15 +13,17 @@ from fastprob_kernels.posterior import draw_coefficients, leverages
 from fastprob_kernels.statistic import body
 from fastprob_kernels.status import ITERATIONS
 
-from ..data.batch import Batch, Schema
+from ..data.batch import Batch
 from ..data.containers import Array
 from ..data.grouping import is_lone, selected_keys
 from ..data.numeric import Numeric
+from ..data.schema import Schema
 from ..estimator import Unseen, check_number, for_each_row, predict_rows, unseen_key
 from ..fit import Robust
-from ..passes import Rows
 from ..pooling.fit import Poolable, check_pooling
+from ..priors import is_flat
 from ..robust import sandwich, wants_robust
+from ..rows import Rows
 from ..storage import require
 from .fit import NewtonFit, Totals
 from .likelihood import Likelihood
@@ -75,6 +77,10 @@ class NewtonModel(Poolable):
     def _priors(self) -> tuple[Any, Any]:
         """As `GLM`'s `prior` and `intercept_prior`."""
         raise NotImplementedError
+
+    def _is_penalised(self) -> bool:
+        prior = self._priors()[0]
+        return prior is not None and not is_flat(prior) and self.pooling == "none"
 
     @property
     def _max_iter(self) -> int:

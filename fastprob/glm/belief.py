@@ -17,7 +17,8 @@ from fastprob_kernels.status import EMPTY, ITERATIONS, NOT_CONVERGED, OK, RANK, 
 from ..data.containers import Array
 from ..forgetting import UndefinedError
 from ..parallel import share
-from ..passes import Rows, solve_cost
+from ..passes import solve_cost
+from ..rows import Rows
 from .fit import NewtonFit
 from .likelihood import LOGISTIC, Likelihood
 from .newton import Answers, Task, fit_groups, pose

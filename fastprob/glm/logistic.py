@@ -52,7 +52,7 @@ class LogisticRegression(ClassifierMixin, OnlineModel):  # type: ignore[misc]
         For two classes, "partial" learns a prior from the groups, `prior_`, which replaces the penalty.
     intercept_prior, max_iter, solver, tol, rng, decay, half_life
         As for `GLM`. An `intercept_prior`, a stream and forgetting are for two classes.
-    cov_type, fit_intercept, missing, unseen
+    cov_type, formula, fit_intercept, missing, unseen
         As for `LinearRegression`. With a penalty and no intercept, an unseen key gets the prior: even odds.
     """
 
@@ -63,6 +63,7 @@ class LogisticRegression(ClassifierMixin, OnlineModel):  # type: ignore[misc]
         *,
         cov_type: str = "classical",
         intercept_prior: Gaussian | None = None,
+        formula: str | None = None,
         fit_intercept: bool = True,
         max_iter: int = 100,
         missing: Missing = "raise",
@@ -78,6 +79,7 @@ class LogisticRegression(ClassifierMixin, OnlineModel):  # type: ignore[misc]
         self.l1_ratio = l1_ratio
         self.cov_type = cov_type
         self.intercept_prior = intercept_prior
+        self.formula = formula
         self.fit_intercept = fit_intercept
         self.max_iter = max_iter
         self.missing = missing
@@ -107,7 +109,7 @@ class LogisticRegression(ClassifierMixin, OnlineModel):  # type: ignore[misc]
         return LOGISTIC, self._penalty()._replace(rows=level.rows, holds_intercept=level.holds_intercept)
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, by: Any = None, *, cluster: Any = None, time: Any = None
+        self, X: Any, y: Any = None, sample_weight: Any = None, by: Any = None, *, cluster: Any = None, time: Any = None
     ) -> Self:
         """Fit one model, or one for each key in `by`. `y` holds any labels; a weight is a number of trials."""
         given = {"y": y, "sample_weight": sample_weight, "by": by}
@@ -206,7 +208,7 @@ class LogisticRegression(ClassifierMixin, OnlineModel):  # type: ignore[misc]
     ) -> Array:
         """A column of probabilities for each of `classes_`: at the mode or, if asked, averaged over the posterior."""
         if integrate:
-            return self._averaged(Batch(self, X, {"by": by}, self._schema, False), unseen, time)
+            return self._averaged(Batch(self, X, {"by": by}, self._schema, False, unseen=unseen), unseen, time)
         scores = self.decision_function(X, by, time=time, unseen=unseen)
         if scores.ndim == 2:
             return np.asarray(softmax(scores, axis=1))

@@ -8,7 +8,7 @@ import numpy as np
 from fastprob_kernels import newton
 from fastprob_kernels.families import BINOMIAL, GAUSSIAN
 from fastprob_kernels.host import LANES
-from fastprob_kernels.links import IDENTITY, LOGIT
+from fastprob_kernels.links import IDENTITY
 from fastprob_kernels.newton_ends import NULLS, PRIOR, Start
 from fastprob_kernels.newton_state import (
     BASE,
@@ -20,7 +20,6 @@ from fastprob_kernels.newton_state import (
     POINT,
     PROGRESS,
     STEP,
-    TOTALS,
     VECTORS,
     Problem,
     count_terms,
@@ -33,7 +32,9 @@ from ..data.containers import Array
 from ..fit import invert_records
 from ..linear.fit import reduce_and_solve, solve
 from ..parallel import share
-from ..passes import Rows, positions_within, reduce_to_factors, solve_cost
+from ..passes import reduce_to_factors, solve_cost
+from ..rows import Rows, positions_within
+from .evaluation import parts_of, plan_pass
 from .likelihood import Likelihood
 from .penalty import Penalty
 
@@ -72,12 +73,6 @@ def _pose(
 ) -> Problem:
     held = {"holds_slopes": slopes, "holds_intercept": intercept}
     return Problem(alpha=alpha, l1=l1, jeffreys=jeffreys, **held, **likelihood.settings(), **settings)
-
-
-@functools.lru_cache(64)
-def _parts(problem: Problem) -> newton.Parts:
-    logistic, many = problem.kind == BINOMIAL and problem.link == LOGIT and not problem.offset, problem.classes > 1
-    return newton.Parts(not (logistic or many) or None, many or None, problem.l1 > 0 or None)
 
 
 class Task(NamedTuple):
@@ -148,7 +143,7 @@ def _fit_whole(task: Task) -> Answers:
     solutions, curvatures, measures = results = task.new_answers(len(start.records))
     effort = (12 if task.problem.natural else 30) * task.problem.classes**2
     task.rows.run(
-        newton.fit_whole, (*start, *results), (nulls, task.priors, task.problem, _parts(task.problem)), effort
+        newton.fit_whole, (*start, *results), (nulls, task.priors, task.problem, parts_of(task.problem)), effort
     )
     return Answers(solutions, start.outcomes, curvatures, measures, identified)
 
@@ -183,6 +178,8 @@ class _Rounds:
         least_squares = problem.kind == GAUSSIAN and problem.link == IDENTITY
         if not len(long) or least_squares or problem.warm or rows.width == 1:  # these start at the answer, or near it
             return long[:0]
+        if rows.by_design:  # the factor costs more than the rows
+            return long[:0]
         runs = runs[long]
         number = positions_within(runs)
         jitter = (number * 0.6180339887498949 % 1 * _THINNING).astype(int)  # so that no period in the data is matched
@@ -207,23 +204,15 @@ class _Rounds:
 
     def _iterate(self, groups: Array, nulls: Array) -> None:
         (rows, problem, priors, *_), width = self.task, self.factors.shape[1]
-        state, parts, planned = (self.progress, self.vectors, self.factors), _parts(problem), 0
+        state, planned = (self.progress, self.vectors, self.factors), 0
         self.progress["thrifty"] = width >= _THRIFTY_WIDTH
         self.progress["prior"] = np.arange(len(self.progress)) if len(priors) > 1 else 0
         while len(groups := groups[self.progress["request"][groups] != DONE]):
             if len(groups) != planned:
-                pieces, counts = rows.select(groups).pieces(max(rows.piece_rows // problem.classes, 16 * width))
-                owners, lasts, planned = np.repeat(groups, counts), np.cumsum(counts), len(groups)
-                sums, totals = np.empty((len(owners), width + 1, self.padded)), np.empty((len(owners), TOTALS))
-            effort = 2 * problem.classes**2 + 16 // rows.width
-            pieces.run(
-                newton.evaluate_pieces,
-                (owners, sums, totals),
-                (*state, self.task.features, problem.classes, parts._replace(lasso=None)),
-                effort,
-            )
-            whole = sums, totals, nulls, priors, *state, parts.lasso
-            share(newton.advance_all, (groups, lasts - counts, lasts), whole, 8 * solve_cost(width))
+                evaluate, planned = plan_pass(rows, groups, problem, state), len(groups)
+            firsts, lasts, sums, totals = evaluate(state)
+            whole = sums, totals, nulls, priors, *state, parts_of(problem).lasso
+            share(newton.advance_all, (groups, firsts, lasts), whole, 8 * solve_cost(width))
 
     def answers(self) -> Answers:
         solutions, curvatures, measures = self.task.new_answers(len(self.progress))
@@ -235,7 +224,7 @@ class _Rounds:
 def fit_groups(task: Task) -> Answers:
     """The mode of each group's posterior. Raises for bad input."""
     rows = task.rows
-    most = _WHOLE_VALUES // (rows.width * task.problem.classes)
+    most = 0 if rows.by_design else _WHOLE_VALUES // (rows.width * task.problem.classes)
     if rows.longest <= most:
         return _fit_whole(task)
     large = rows.stops - rows.starts > most

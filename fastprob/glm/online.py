@@ -17,16 +17,17 @@ from fastprob_kernels.prediction import PRIOR
 from fastprob_kernels.statistic import COUNT
 from fastprob_kernels.status import EMPTY, OK, STATUS
 
-from ..data.batch import Batch, Schema
+from ..data.batch import Batch
 from ..data.containers import Array
 from ..data.events import FLOAT64, as_row, one_row, one_value
 from ..data.keys import find
 from ..data.numeric import Numeric, numeric
+from ..data.schema import Schema
 from ..estimator import predict_rows
 from ..fit import Fit
 from ..forgetting import Forgetting, UndefinedError, age_batch, check_time
-from ..passes import Rows
 from ..priors import Gaussian
+from ..rows import Rows
 from ..status import warn_of
 from ..storage import require
 from ..stream import Algebra, Stream

@@ -15,12 +15,13 @@ from fastprob_kernels.status import SEPARATED, STATUS
 from ..data.batch import Batch
 from ..data.containers import Array
 from ..data.numeric import Numeric
-from ..passes import IN_ORDER, ZERO, Rows, reduce_to_factors
+from ..passes import reduce_to_factors
 from ..pooling.fit import PooledFit, require_poolable
 from ..pooling.frame import Frame
 from ..pooling.marginal import Prior, Sweep, posterior
 from ..pooling.population import LearnedPrior, Population
 from ..pooling.search import search
+from ..rows import IN_ORDER, ZERO, Rows
 from ..storage import require
 from .fit import NewtonFit
 from .likelihood import Likelihood

@@ -72,7 +72,7 @@ class GLM(RegressorMixin, OnlineModel):  # type: ignore[misc]
         For "sgd": it stops when its steps are this small, relative to the coefficients.
     rng : a seed or numpy.random.Generator
         For "sgd": the order in which it visits the rows.
-    fit_intercept, missing, unseen, decay, half_life
+    formula, fit_intercept, missing, unseen, decay, half_life
         As for `LinearRegression`. To forget, as to stream, the model needs a Gaussian `prior` of full rank.
     """
 
@@ -84,6 +84,7 @@ class GLM(RegressorMixin, OnlineModel):  # type: ignore[misc]
         cov_type: str = "classical",
         *,
         intercept_prior: Gaussian | None = None,
+        formula: str | None = None,
         fit_intercept: bool = True,
         max_iter: int = 100,
         missing: Missing = "raise",
@@ -100,6 +101,7 @@ class GLM(RegressorMixin, OnlineModel):  # type: ignore[misc]
         self.prior = prior
         self.cov_type = cov_type
         self.intercept_prior = intercept_prior
+        self.formula = formula
         self.fit_intercept = fit_intercept
         self.max_iter = max_iter
         self.missing = missing
@@ -148,7 +150,7 @@ class GLM(RegressorMixin, OnlineModel):  # type: ignore[misc]
     def fit(
         self,
         X: Any,
-        y: Any,
+        y: Any = None,
         sample_weight: Any = None,
         by: Any = None,
         *,
@@ -242,9 +244,11 @@ class GLM(RegressorMixin, OnlineModel):  # type: ignore[misc]
             check_values(offset, batch.drop)
         return offset.to_numpy()
 
-    def _read(self, X: Any, by: Any, offset: Any, exposure: Any, **others: Any) -> tuple[Batch, Array | float]:
+    def _read(
+        self, X: Any, by: Any, unseen: Unseen | None, offset: Any, exposure: Any, **others: Any
+    ) -> tuple[Batch, Array | float]:
         given = {"by": by, "offset": offset, "exposure": exposure, **others}
-        batch = Batch(self, X, given, self._schema, False)
+        batch = Batch(self, X, given, self._schema, False, unseen=unseen)
         return batch, self._offsets(batch, given)
 
     def predict_link(
@@ -258,7 +262,7 @@ class GLM(RegressorMixin, OnlineModel):  # type: ignore[misc]
         unseen: Unseen | None = None,
     ) -> Array:
         """The linear predictor, eta. `unseen` overrides the model's setting."""
-        batch, offsets = self._read(X, by, offset, exposure)
+        batch, offsets = self._read(X, by, unseen, offset, exposure)
         return predict_rows(batch, *self._models(batch, self._fit_for(batch.keys, time), unseen))[:, 0] + offsets
 
     def predict(
@@ -276,7 +280,7 @@ class GLM(RegressorMixin, OnlineModel):  # type: ignore[misc]
         if not integrate:
             etas = self.predict_link(X, by, offset=offset, exposure=exposure, time=time, unseen=unseen)
             return self._likelihood.mean(etas)
-        batch, offsets = self._read(X, by, offset, exposure)
+        batch, offsets = self._read(X, by, unseen, offset, exposure)
         fit, _, etas, spreads = self._laplace(batch, unseen, time)
         return fit.likelihood.allowed(average_mean(fit.likelihood.link, etas + offsets, spreads))
 
@@ -293,7 +297,7 @@ class GLM(RegressorMixin, OnlineModel):  # type: ignore[misc]
     ) -> tuple[Array, Array]:
         """The ends of an interval for each row's mean. For a new y, use `predictive(X).interval(level)`."""
         check_number("level", level, lambda level: 0 < level < 1, "between 0 and 1")
-        batch, offsets = self._read(X, by, offset, exposure)
+        batch, offsets = self._read(X, by, unseen, offset, exposure)
         fit, picks, etas, spreads = self._laplace(batch, unseen, time)
         freedom, tail = fit.test_freedom, 0.5 + level / 2
         reach = spreads * (special.ndtri(tail) if freedom is None else special.stdtrit(freedom, tail)[picks])
@@ -316,7 +320,7 @@ class GLM(RegressorMixin, OnlineModel):  # type: ignore[misc]
         """
         from .predictive import predictive
 
-        batch, offsets = self._read(X, by, offset, exposure, sample_weight=sample_weight)
+        batch, offsets = self._read(X, by, unseen, offset, exposure, sample_weight=sample_weight)
         weights = batch.weights.to_numpy() if batch.weights else np.ones(batch.rows)
         if (bad := ~(np.isfinite(weights) & (weights > 0))).any():
             raise ValueError(f"sample_weight must be positive and finite, but is not in row {bad.argmax()}.")

@@ -25,8 +25,8 @@ from ..data.batch import Batch
 from ..data.containers import Array
 from ..data.numeric import Numeric, check_values
 from ..parallel import share
-from ..passes import Rows
 from ..priors import Gaussian
+from ..rows import Rows
 from .fit import NewtonFit
 from .likelihood import Likelihood
 from .newton import Answers

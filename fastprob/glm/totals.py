@@ -16,7 +16,8 @@ from fastprob_kernels.status import NOT_CONVERGED, SEPARATED, STATUS
 from ..data.batch import Batch
 from ..data.containers import Array
 from ..data.numeric import Numeric, numeric
-from ..passes import IN_ORDER, Rows, reduce_to_moments
+from ..passes import reduce_to_moments
+from ..rows import IN_ORDER, Rows
 from .fit import NewtonFit, Totals
 from .likelihood import Likelihood
 from .newton import Task, fit_groups, pose

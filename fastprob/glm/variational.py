@@ -12,10 +12,10 @@ from fastprob_kernels.newton_state import Problem
 from fastprob_kernels.variational import expand, merge_expansions
 
 from ..data.containers import Array
-from ..passes import Rows, in_pieces
 from ..pooling.frame import Frame
 from ..pooling.marginal import Prior, Sweep, posterior, sweep
 from ..pooling.secants import Point, correction_at
+from ..rows import Rows, in_pieces
 
 _SETTLED, _HARMLESS = 1e-7, 1e-5  # steps in standard scores: the last, and one too short for the bound to judge
 _SHARE = 0.01  # of a group's first step, which may be left undone: those steps shrink as the priors converge

@@ -12,14 +12,16 @@ from fastprob_kernels.factors import merge_factors
 from fastprob_kernels.statistic import MEAN, record_size
 from fastprob_kernels.status import STATUS
 
-from ..data.batch import Batch, Schema
+from ..data.batch import Batch
 from ..data.containers import Array
 from ..data.events import FLOAT64, as_row, one_row, one_value
 from ..data.keys import find
+from ..data.schema import Schema
 from ..estimator import LinearModel, Unseen, r_squared
 from ..fit import Fit
 from ..forgetting import Forgetting, age_batch
-from ..passes import Rows, reduce_to_factors
+from ..passes import reduce_to_factors
+from ..rows import Rows
 from ..status import warn_of
 from ..stream import Algebra, Stream
 from ..streaming import StreamingModel
@@ -61,7 +63,7 @@ class GaussianLinearModel(RegressorMixin, StreamingModel, LinearModel):  # type:
         self._check_stream(stream)
         return stream
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, by: Any = None, time: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, by: Any = None, time: Any = None) -> Self:
         """Fit one model, or one for each key in `by`. `y` may have many columns; weights are precisions."""
         if type(X) is type(y) is ndarray and sample_weight is by is time is None and (stream := self._fit_plain(X, y)):
             self._stream = stream

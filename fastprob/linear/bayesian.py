@@ -9,14 +9,15 @@ from fastprob_kernels.events import predict_event
 from fastprob_kernels.posterior import leverages
 from fastprob_kernels.statistic import WEIGHT
 
-from ..data.batch import Batch, Missing, Schema
+from ..data.batch import Batch, Missing
 from ..data.containers import Array
 from ..data.events import FLOAT64, as_row, one_row, one_value
 from ..data.grouping import is_lone, selected_keys
+from ..data.schema import Schema
 from ..distributions import Mixture, average, location_scale, mixed_std
 from ..estimator import Unseen, for_each_row, predict_rows, unseen_key
 from ..fit import Fit
-from ..priors import Gaussian, GaussianMixture, InverseGamma
+from ..priors import Gaussian, GaussianMixture, InverseGamma, is_flat
 from ..stream import Stream
 from .base import GaussianLinearModel
 from .mixture import MixedBelief, MixtureFit
@@ -42,7 +43,7 @@ class BayesianLinearRegression(GaussianLinearModel):
         For noise that is integrated out. The default has density 1 / variance.
     intercept_prior : priors.Gaussian, optional
         The default is flat.
-    fit_intercept, missing, unseen, decay, half_life
+    formula, fit_intercept, missing, unseen, decay, half_life
         As for `LinearRegression`. Data is forgotten, but never the prior.
     """
 
@@ -53,6 +54,7 @@ class BayesianLinearRegression(GaussianLinearModel):
         *,
         noise_prior: InverseGamma | None = None,
         intercept_prior: Gaussian | None = None,
+        formula: str | None = None,
         fit_intercept: bool = True,
         missing: Missing = "raise",
         unseen: Unseen = "raise",
@@ -63,6 +65,7 @@ class BayesianLinearRegression(GaussianLinearModel):
         self.noise_variance = noise_variance
         self.noise_prior = noise_prior
         self.intercept_prior = intercept_prior
+        self.formula = formula
         self.fit_intercept = fit_intercept
         self.missing = missing
         self.unseen = unseen
@@ -72,6 +75,9 @@ class BayesianLinearRegression(GaussianLinearModel):
     def _settings(self) -> dict[str, Any]:
         names = "prior", "noise_variance", "noise_prior", "intercept_prior", "decay", "half_life"
         return {"fit_intercept": bool(self.fit_intercept)} | {name: getattr(self, name) for name in names}
+
+    def _is_penalised(self) -> bool:
+        return not is_flat(self.prior)
 
     def _check_stream(self, stream: Stream) -> None:
         if self._stream is None or stream.schema is not self._stream.schema:
@@ -107,7 +113,7 @@ class BayesianLinearRegression(GaussianLinearModel):
         """The rows, a fit, each row's model in it, and the index that gives outputs the shape that the user expects."""
         if self._stream is None and not self._given_priors():
             raise self._not_fitted()
-        batch = Batch(self, X, {"by": by}, self._stream.schema if self._stream else None, False)
+        batch = Batch(self, X, {"by": by}, self._stream.schema if self._stream else None, False, unseen=unseen)
         stream, keys = self._stream_or_prior(batch.schema), batch.keys
         if stream is self._stream:
             fitted = self._fit_for(keys, time)

@@ -12,13 +12,15 @@ from fastprob_kernels.statistic import COUNT, MEAN, WEIGHT, record_size
 from fastprob_kernels.status import NOT_CONVERGED, OK, RANK, STATUS
 from fastprob_kernels.validation import diagonalise, held_out_errors, leave_one_out
 
-from ..data.batch import Batch, Missing, Schema
+from ..data.batch import Batch, Missing
 from ..data.containers import Array
+from ..data.schema import Schema
 from ..estimator import LinearModel, Unseen
 from ..fit import invert_records
 from ..moments import square_positions
 from ..parallel import share
-from ..passes import Rows, in_pieces, reduce_to_factors, solve_cost
+from ..passes import reduce_to_factors, solve_cost
+from ..rows import Rows, in_pieces
 from ..status import warn_of
 from ..storage import require
 from .base import GaussianLinearModel
@@ -109,7 +111,7 @@ class _CrossValidated(RegressorMixin, LinearModel):  # type: ignore[misc]
         tags.target_tags.multi_output = True
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, by: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, by: Any = None) -> Self:
         """Choose an alpha and fit all the rows with it: once, or for each key in `by`. Outputs share their alpha."""
         batch = self._training_batch(X, {"y": y, "sample_weight": sample_weight, "by": by}, None)
         search = self._search(batch)
@@ -246,7 +248,7 @@ class RidgeCV(_CrossValidated):
         squared errors over the number of rows.
     cv : None, int, splitter or list of (train, test) rows
         None leaves out one row at a time. A number cuts each key's rows into that many consecutive folds.
-    fit_intercept, missing, unseen
+    formula, fit_intercept, missing, unseen
         As for `LinearRegression`.
     """
 
@@ -254,6 +256,7 @@ class RidgeCV(_CrossValidated):
         self,
         alphas: Any = (0.1, 1.0, 10.0),
         *,
+        formula: str | None = None,
         fit_intercept: bool = True,
         scoring: str | None = None,
         cv: Any = None,
@@ -261,7 +264,7 @@ class RidgeCV(_CrossValidated):
         unseen: Unseen = "raise",
     ) -> None:
         self.alphas, self.fit_intercept, self.scoring, self.cv = alphas, fit_intercept, scoring, cv
-        self.missing, self.unseen = missing, unseen
+        self.formula, self.missing, self.unseen = formula, missing, unseen
 
     def _search(self, batch: Batch) -> Search:
         given, outputs = check_alphas(self.alphas), batch.read_outputs(first=True)
@@ -306,7 +309,7 @@ class LassoCV(_CrossValidated, SparseModel):
         As for `Lasso.path`. Given a count, each key has its own grid.
     cv : None, int, splitter or list of (train, test) rows
         A number, by default 5, cuts each key's rows into that many consecutive folds.
-    fit_intercept, max_iter, missing, unseen
+    formula, fit_intercept, max_iter, missing, unseen
         As for `Lasso`.
     """
 
@@ -315,6 +318,7 @@ class LassoCV(_CrossValidated, SparseModel):
         *,
         eps: float = 1e-3,
         alphas: Any = 100,
+        formula: str | None = None,
         fit_intercept: bool = True,
         max_iter: int = 1000,
         cv: Any = None,
@@ -322,7 +326,7 @@ class LassoCV(_CrossValidated, SparseModel):
         unseen: Unseen = "raise",
     ) -> None:
         self.eps, self.alphas, self.fit_intercept, self.max_iter, self.cv = eps, alphas, fit_intercept, max_iter, cv
-        self.missing, self.unseen = missing, unseen
+        self.formula, self.missing, self.unseen = formula, missing, unseen
 
     def _search(self, batch: Batch) -> Search:
         outputs, schema = batch.read_outputs(first=True), batch.schema

@@ -1,5 +1,6 @@
 """Least squares and ridge, solved from records of [X, Y]."""
 
+import math
 from functools import cached_property
 
 import numpy as np
@@ -14,7 +15,8 @@ from fastprob_kernels.status import STATUS
 from ..data.containers import Array
 from ..fit import Fit, invert_records
 from ..parallel import share
-from ..passes import IN_ORDER, ZERO, Rows, in_pieces, reduce_to_factors, reduce_to_moments, refactor_by_qr, solve_cost
+from ..passes import reduce_to_factors, reduce_to_moments, refactor_by_qr, solve_cost
+from ..rows import IN_ORDER, ZERO, Rows, in_pieces
 
 _REFINEMENTS = 4
 _SMALL = 2**14  # values; few enough to be one piece
@@ -144,7 +146,7 @@ class LeastSquaresFit(Fit):
             independent = outputs == 1 or _least_correlation_eigenvalue(products) > 1e-13
             log_det += 2 * np.log(spreads).sum(axis=1) + outputs * np.log(self.records[:, WEIGHT] / count)
             result = 0.5 * (
-                outputs * self.records[:, LOG_WEIGHT] - count * (outputs * np.log(2 * np.pi * np.e) + log_det)
+                outputs * self.records[:, LOG_WEIGHT] - count * (outputs * np.log(2 * np.pi * math.e) + log_det)
             )
         # With too few rows left over, or collinear outputs, there is no maximum: what was computed is rounding error.
         return np.where((self.test_freedom > outputs - 1 + 1e-9) & independent, result, np.nan)

@@ -12,7 +12,8 @@ from ..data.batch import Batch
 from ..data.containers import Array
 from ..data.numeric import Numeric
 from ..parallel import share
-from ..passes import Rows, positions_within, reduce_to_factors, solve_cost
+from ..passes import reduce_to_factors, solve_cost
+from ..rows import Rows, positions_within
 
 
 def reduce_folds(batch: Batch, outputs: Numeric, cv: Any) -> tuple[Array, Array, Array]:

@@ -161,7 +161,7 @@ class ElasticNet(GaussianLinearModel, SparseModel):
         plus `alpha * (l1_ratio * sum(abs(coef)) + (1 - l1_ratio) * sum(coef**2) / 2)`.
     max_iter : int
         The limit on `n_iter_`.
-    fit_intercept, missing, unseen, decay, half_life
+    formula, fit_intercept, missing, unseen, decay, half_life
         As for `Ridge`.
     """
 
@@ -170,6 +170,7 @@ class ElasticNet(GaussianLinearModel, SparseModel):
         alpha: float = 1.0,
         l1_ratio: float = 0.5,
         *,
+        formula: str | None = None,
         fit_intercept: bool = True,
         max_iter: int = 1000,
         missing: Missing = "raise",
@@ -178,6 +179,7 @@ class ElasticNet(GaussianLinearModel, SparseModel):
         half_life: Any = None,
     ) -> None:
         self.alpha, self.l1_ratio, self.fit_intercept, self.max_iter = alpha, l1_ratio, fit_intercept, max_iter
+        self.formula = formula
         self.missing, self.unseen, self.decay, self.half_life = missing, unseen, decay, half_life
 
     def _settings(self) -> dict[str, Any]:
@@ -188,6 +190,9 @@ class ElasticNet(GaussianLinearModel, SparseModel):
             "fit_intercept": bool(self.fit_intercept),
             **super()._settings(),
         }
+
+    def _is_penalised(self) -> bool:
+        return bool(self._settings()["alpha"])
 
     def _solve(self, stream: Stream, keys: Array | None, records: Array) -> SparseFit:
         problem, alpha = _problem(stream), stream.settings["alpha"]
@@ -219,6 +224,7 @@ class Lasso(ElasticNet):
         self,
         alpha: float = 1.0,
         *,
+        formula: str | None = None,
         fit_intercept: bool = True,
         max_iter: int = 1000,
         missing: Missing = "raise",
@@ -227,7 +233,7 @@ class Lasso(ElasticNet):
         half_life: Any = None,
     ) -> None:
         others: dict[str, Any] = {"missing": missing, "unseen": unseen, "decay": decay, "half_life": half_life}
-        super().__init__(alpha, 1.0, fit_intercept=fit_intercept, max_iter=max_iter, **others)
+        super().__init__(alpha, 1.0, formula=formula, fit_intercept=fit_intercept, max_iter=max_iter, **others)
 
 
 def _problem(stream: Stream) -> Problem:

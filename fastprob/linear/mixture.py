@@ -13,8 +13,8 @@ from fastprob_kernels.modes import highest_modes
 from fastprob_kernels.statistic import MEAN
 from fastprob_kernels.status import RANK, RANK_DEFICIENT, STATUS
 
-from ..data.batch import Schema
 from ..data.containers import Array
+from ..data.schema import Schema
 from ..distributions import Mixture, average, location_scale, mixed_std, pick
 from ..fit import invert_records
 from ..parallel import share

@@ -10,8 +10,8 @@ from fastprob_kernels.posterior import add_prior, draw_coefficients
 from fastprob_kernels.statistic import COUNT, LOG_WEIGHT, MEAN, WEIGHT, body
 from fastprob_kernels.status import OK, RANK, STATUS
 
-from ..data.batch import Schema
 from ..data.containers import Array
+from ..data.schema import Schema
 from ..estimator import check_number
 from ..fit import Fit, invert_records
 from ..forgetting import refuse_if_forgetful

@@ -10,13 +10,14 @@ from fastprob_kernels.links import IDENTITY
 from fastprob_kernels.newton_state import Problem
 from fastprob_kernels.status import STATUS
 
-from ..data.batch import Batch, Missing, Schema
+from ..data.batch import Batch, Missing
 from ..data.containers import Array
+from ..data.schema import Schema
 from ..estimator import Unseen, check_number
 from ..fit import Fit, Robust
-from ..passes import Rows
 from ..pooling.fit import Poolable, PooledLeastSquares, Pooling, check_pooling, require_poolable
 from ..robust import sandwich, wants_robust
+from ..rows import Rows
 from ..status import warn_of
 from ..storage import require
 from ..stream import Stream
@@ -27,6 +28,9 @@ from .fit import LeastSquaresFit, reduce_and_solve, refine, solve, solve_small
 class _LeastSquares(GaussianLinearModel):
     def _penalty(self) -> float:
         return 0.0
+
+    def _is_penalised(self) -> bool:
+        return self._penalty() > 0
 
     def _settings(self) -> dict[str, Any]:
         # What is kept of the rows is accurate enough for the penalty that they were fitted under, not for any.
@@ -39,7 +43,7 @@ class _LeastSquares(GaussianLinearModel):
 
     def _fit_plain(self, X: Array, y: Array) -> Stream | None:
         if not (
-            self.decay is self.half_life is None
+            self.decay is self.half_life is self.formula is None
             and self.fit_intercept is True
             and self.missing == self.unseen == "raise"
         ):
@@ -97,11 +101,13 @@ class LinearRegression(_LeastSquares, Poolable):
     ----------
     cov_type : "classical", "HC0", "HC1", "HC2", "HC3" or "cluster"
         The kind of standard errors. All but the first take a second pass over the rows, and so need `fit`.
+    formula : str, optional
+        Such as "y ~ x + C(g) + x:z", in formulaic's language. `fit` then takes a table, and needs no `y`.
     fit_intercept : bool
     missing : "raise" or "drop"
         "drop" leaves out rows that hold a NaN or null, and predicts NaN for them.
     unseen : "raise" or "nan"
-        What to predict for a key that has no model.
+        What to predict for a key that has no model, or a level that has no term.
     decay : float, optional
         Each of a key's events discounts its past by this factor.
     half_life : number or duration, optional
@@ -115,6 +121,7 @@ class LinearRegression(_LeastSquares, Poolable):
         self,
         cov_type: str = "classical",
         *,
+        formula: str | None = None,
         fit_intercept: bool = True,
         missing: Missing = "raise",
         unseen: Unseen = "raise",
@@ -123,6 +130,7 @@ class LinearRegression(_LeastSquares, Poolable):
         pooling: Pooling = "none",
     ) -> None:
         self.cov_type = cov_type
+        self.formula = formula
         self.fit_intercept = fit_intercept
         self.missing = missing
         self.unseen = unseen
@@ -131,7 +139,7 @@ class LinearRegression(_LeastSquares, Poolable):
         self.pooling = pooling
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, by: Any = None, time: Any = None, *, cluster: Any = None
+        self, X: Any, y: Any = None, sample_weight: Any = None, by: Any = None, time: Any = None, *, cluster: Any = None
     ) -> Self:
         """Fit one model, or one for each key in `by`. `y` may have many columns; weights are precisions."""
         if not wants_robust(self.cov_type, cluster):
@@ -201,7 +209,7 @@ class Ridge(_LeastSquares):
     ----------
     alpha : float
         As in scikit-learn. The intercept is not penalised, and weights are not normalised.
-    fit_intercept, missing, unseen, decay, half_life
+    formula, fit_intercept, missing, unseen, decay, half_life
         As for `LinearRegression`. With no intercept the prior is proper, and an unseen key predicts 0.
     """
 
@@ -209,6 +217,7 @@ class Ridge(_LeastSquares):
         self,
         alpha: float = 1.0,
         *,
+        formula: str | None = None,
         fit_intercept: bool = True,
         missing: Missing = "raise",
         unseen: Unseen = "raise",
@@ -216,6 +225,7 @@ class Ridge(_LeastSquares):
         half_life: Any = None,
     ) -> None:
         self.alpha = alpha
+        self.formula = formula
         self.fit_intercept = fit_intercept
         self.missing = missing
         self.unseen = unseen

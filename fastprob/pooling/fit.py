@@ -10,8 +10,9 @@ import numpy as np
 from fastprob_kernels.statistic import COUNT, MEAN
 from fastprob_kernels.status import RANK
 
-from ..data.batch import Batch, Schema
+from ..data.batch import Batch
 from ..data.containers import Array
+from ..data.schema import Schema
 from ..estimator import LinearModel, Unseen
 from ..fit import Fit
 from .frame import Frame

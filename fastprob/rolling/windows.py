@@ -17,7 +17,8 @@ from ..data.numeric import Numeric, numeric
 from ..data.times import as_times, duration
 from ..forgetting import Forgetting, check_time
 from ..parallel import share
-from ..passes import Rows, positions_within, reduce_to_factors, reduce_to_moments, solve_cost
+from ..passes import reduce_to_factors, reduce_to_moments, solve_cost
+from ..rows import Rows, positions_within
 
 _CHUNK = 256
 _NONE = np.empty(0)

@@ -34,9 +34,11 @@ _OPTIONS = {"fastmath": False, "error_model": "numpy"}
 
 
 @functools.cache
-def _source_hash() -> str:
-    sources = (path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    return hashlib.sha256(b"".join(sources)).hexdigest()[:16]
+def _source_hash(module: str) -> str:
+    """Of a module's text, and that of all the kernel modules that it draws on."""
+    text = Path(__file__).with_name(f"{module}.py").read_text("utf-8")
+    others = {*re.findall(r"^from \.(\w+) import", text, re.MULTILINE), "compiler"} - {module}
+    return hashlib.sha256("".join([text, *map(_source_hash, sorted(others))]).encode()).hexdigest()[:16]
 
 
 def compile_kernel(function: Any, variant: str = "", generic: Any = None, nogil: bool = True) -> Any:
@@ -46,7 +48,7 @@ def compile_kernel(function: Any, variant: str = "", generic: Any = None, nogil:
     # Numba names cache files after the qualified name, and notices edits to the kernel's own file only.
     # Each signature gets its own name, as processes that write to one name at once can mix up its entries.
     named = FunctionType(function.__code__, function.__globals__)
-    named.__qualname__ = f"{function.__name__}{variant}_{_source_hash()}"
+    named.__qualname__ = f"{function.__name__}{variant}_{_source_hash(function.__module__.rpartition('.')[2])}"
     options = {"nogil": nogil, "no_cfunc_wrapper": True, **_OPTIONS}
     try:
         dispatcher = njit(cache=True, **options)(named)

@@ -4,6 +4,7 @@ A panel is a cache-sized run of rows, transposed: panel[j] is column j, so vecto
 After the last column comes the weight, which is zero for padding and for rows that are left out.
 
 A source is an integer table: a header, then a line for each block of memory, in column order.
+Terms that are mostly zero have a block of zeros, and their `Entries` are written over it.
 Rows are addressed by position: `order[position]` is the row, or the position itself if `order` is empty.
 Within one read the rows ascend.
 """
@@ -19,9 +20,9 @@ from numpy.typing import NDArray
 from .compiler import Floats2, Indices, Ints1, Ints2, allocator, helper, inline
 from .host import LANES
 from .simd import absolute, counting_from, fma, load, padded, prefetch, scratch, splat, store, total, where
-from .tiles import DTYPES, fetch_one, fetch_vector, transpose_tile
+from .tiles import DTYPES, fetch_one, fetch_vector, int32_at, int64_at, transpose_tile
 
-WIDTH, WEIGHTED, DROP, ROWS = range(4)  # of the header
+WIDTH, WEIGHTED, DROP, ROWS, STARTS, TERMS, VALUES, PER_ROW = range(8)  # of the header; see `Entries`
 # Of a block. BASE is where row 0 would be; the block holds rows up to END. CHUNKS blocks make up these columns.
 BASE, ROW_STEP, COLUMN_STEP, CODE, SIZE, COLUMNS, END, CHUNKS = range(8)
 CODES = {dtype: code for code, dtype in enumerate(DTYPES)} | {np.dtype(bool): DTYPES.index(np.dtype("u1"))}
@@ -31,7 +32,25 @@ HEIGHT = 128  # rows in a panel
 SCALE, SHIFT, ORIGIN, ONES, ZEROS = range(5)  # rows of a frame; ONES, ZEROS are the SCALE, SHIFT of a raw read
 
 
-def describe(columns: Sequence[Sequence[NDArray[Any]]], weighted: bool, drop: bool) -> tuple[Ints2, int]:
+NO_TERM, NULL_TERM = -1, -2  # a reference level, and a missing one
+NO_STARTS, NO_VALUES = np.empty(0, np.int64), np.empty(0)
+
+
+class Entries(NamedTuple):
+    """Compressed rows, whose terms ascend. Or codes: `terms` is `per_row` whole columns, and every value is one."""
+
+    starts: NDArray[np.int64]
+    terms: NDArray[np.int32]
+    values: NDArray[np.float64]
+    per_row: int
+
+    def addresses(self) -> tuple[int, ...]:
+        return self.starts.ctypes.data, self.terms.ctypes.data, self.values.ctypes.data, self.per_row
+
+
+def describe(
+    columns: Sequence[Sequence[NDArray[Any]]], weighted: bool, drop: bool, entries: Entries | None = None
+) -> tuple[Ints2, int]:
     """The source and its width, for 1-D or 2-D arrays side by side, each in chunks. The caller keeps them alive."""
     lines, width = [], -weighted
     for chunks in columns:
@@ -43,7 +62,8 @@ def describe(columns: Sequence[Sequence[NDArray[Any]]], weighted: bool, drop: bo
             end, count = end + shape[0], shape[1] if len(shape) == 2 else 1
             lines.append(_line(base, steps[0], steps[-1], CODES[chunk.dtype], chunk.itemsize, count, end, len(chunks)))
         width += count
-    table = bytearray(_line(width, weighted, drop, end, 0, 0, 0, 0) + b"".join(lines))
+    header = _line(width, weighted, drop, end, *(entries.addresses() if entries else (0, 0, 0, 0)))
+    table = bytearray(header + b"".join(lines))
     return np.ndarray((len(lines) + 1, 8), _INT64, table), width
 
 
@@ -120,6 +140,11 @@ def _copy(reader: Reader, count: int, scales: int) -> None:
                 scale, shift = splat(frame[scales, j]), splat(frame[scales + 1, j])
                 for r in range(0, count, LANES):
                     store(panel, j, r, fma(fetch_vector(first + r * size, code), scale, shift))
+        elif step == 0 and across == 0:
+            for j in range(column, column + columns):
+                same = splat(fetch_one(base, code) * frame[scales, j] + frame[scales + 1, j])
+                for r in range(0, count, LANES):
+                    store(panel, j, r, same)
         elif columns > 1 and across == size and room >= (padded(columns) - columns) * size:
             _transpose(
                 base - column * size, step, code, size, rows, count, column, column + columns, frame[scales:], panel
@@ -147,6 +172,33 @@ def _copy(reader: Reader, count: int, scales: int) -> None:
                         panel[j, r] = fetch_one(location, code) * scale + shift
                         r += 1
         block, column = block + source[block, CHUNKS], column + columns
+
+
+@inline
+def entries_of(source: Ints2, row: int) -> tuple[int, int, int]:
+    """The row's first entry, the end of them, and the step between them."""
+    if source[0, PER_ROW]:
+        return row, source[0, PER_ROW] * source[0, ROWS], source[0, ROWS]
+    return int64_at(source[0, STARTS], row), int64_at(source[0, STARTS], row + 1), 1
+
+
+@inline
+def entry_at(source: Ints2, at: int) -> tuple[int, float]:
+    """Its term and value."""
+    return int32_at(source[0, TERMS], at), 1.0 if source[0, PER_ROW] else fetch_one(source[0, VALUES] + 8 * at, 0)
+
+
+@helper
+def _write_entries(source: Ints2, rows: Ints1, count: int, frame: Floats2, panel: Floats2) -> None:
+    for r in range(count):
+        at, end, step = entries_of(source, rows[r])
+        while at < end:
+            term, value = entry_at(source, at)
+            if term >= 0:
+                panel[term, r] += value * frame[0, term]
+            elif term == NULL_TERM:
+                panel[0, r] = np.nan
+            at += step
 
 
 @inline
@@ -190,6 +242,8 @@ def _fill(reader: Reader, start: int, count: int, framed: bool) -> None:
     for r in range(count, padded(count)):
         rows[r] = rows[count - 1]
     _copy(reader, count, SCALE if framed else ONES)
+    if reader.source[0, TERMS]:
+        _write_entries(reader.source, rows, count, reader.frame[SCALE if framed else ONES :], reader.panel)
     _look_ahead(reader, start + count, count)
     if not reader.source[0, WEIGHTED]:
         for r in range(0, count, LANES):
@@ -257,3 +311,9 @@ def frame_on_row(reader: Reader, position: int) -> None:
             value = fetch_one(place[BASE] + row * place[ROW_STEP] + j * place[COLUMN_STEP], place[CODE])
             set_frame(reader.frame, column + j, value, 1.0)
         block, column = block + place[CHUNKS], column + place[COLUMNS]
+    at, end, step = entries_of(source, row) if source[0, TERMS] else (0, 0, 1)
+    while at < end:
+        term, value = entry_at(source, at)
+        if term >= 0:
+            set_frame(reader.frame, term, value, 1.0)
+        at += step

@@ -9,7 +9,7 @@ from numba import types
 from numba.core import cgutils
 
 from .host import LANES, TILE
-from .simd import F64, I64, VEC, Builder, Value, address, emit_prefetch, instruction, llvm, shuffle, vector
+from .simd import F64, I32, I64, VEC, Builder, Value, address, emit_prefetch, instruction, llvm, shuffle, vector
 
 # What kernels read in place. A dtype's code is its position here.
 DTYPES = tuple(np.dtype(name) for name in ("f8", "f4", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1"))
@@ -56,6 +56,17 @@ def fetch_one(builder: Builder, location: Value, code: Value) -> Value:
 @instruction(vector, types.intp, types.intp)
 def fetch_vector(builder: Builder, location: Value, code: Value) -> Value:
     return _fetch(builder, [location], code, VEC)[0]
+
+
+def _integer_reader(kind: Any) -> Callable[..., Any]:
+    @instruction(types.intp, types.intp, types.intp)
+    def integer_at(builder: Builder, base: Value, index: Value) -> Value:
+        return builder.sext(builder.load(builder.gep(builder.inttoptr(base, kind.as_pointer()), [index])), I64)
+
+    return integer_at
+
+
+int32_at, int64_at = _integer_reader(I32), _integer_reader(I64)
 
 
 def _interleave(builder: Builder, a: Value, b: Value, step: int) -> tuple[Value, Value]:

@@ -7,7 +7,7 @@ from sklearn.model_selection import KFold, ShuffleSplit, TimeSeriesSplit
 
 import fastprob as fp
 from benchmarks import reference
-from fastprob.passes import Rows
+from fastprob.rows import Rows
 from tests.helpers import errors, regression, terms
 
 ALPHAS = np.geomspace(0.01, 1000, 11)
