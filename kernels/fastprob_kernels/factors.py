@@ -48,7 +48,7 @@ def checked_cholesky(factor: System, work: System, width: int) -> Vector:
     """Factor in place, and return about the condition number."""
     for j in range(width):
         set_entry(work, _NORMS, j, sqrt(entry(factor, j, j)))
-    cholesky(factor, width)
+    cholesky(factor, width, 0.0)
     return growth(factor, width, work, _NORMS, _SPARE)
 
 

@@ -76,7 +76,7 @@ def factorise_and_solve(
         usable = in_range(records, first, factor, width)
         safe = where(checked_cholesky(factor, work, width) < SAFE_GROWTH, usable, 0.0)
         if alpha and total(safe) == LANES:  # a penalty only improves the conditioning
-            cholesky(penalised, width)
+            cholesky(penalised, width, 0.0)
         elif alpha:
             # Where the penalty makes up for what the data lack, a factor need only be good to the covariance's own
             # rounding. A nudge of that size to the diagonal lets Cholesky through, and saves the QR pass.

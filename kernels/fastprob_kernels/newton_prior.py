@@ -84,7 +84,13 @@ def factorise(fit: Fit, holds: Holds, sums: Floats2, work: Floats2) -> bool:
     """Turn the pass's curvature, with the prior's, into a factor in place. False if that lost too many digits."""
     progress, vectors, _, width = fit
     if progress.by_qr:
-        for k in range(-width, _count_holds(fit, holds)):  # the penalty's rows come first
+        at_once = work.shape[1] > width and len(work) == width  # there is room for all the penalty's rows
+        if at_once:
+            clear(work, width, width + 1)
+            for j in range(width):
+                work[j, j + 1] = math.sqrt(vectors[PENALTY, j])
+            absorb(sums, work, width, width + 1, True)
+        for k in range(0 if at_once else -width, _count_holds(fit, holds)):  # the penalty's rows come first
             clear(work, width, 1)
             if k >= 0:
                 _hold(fit, holds, k)
@@ -107,7 +113,7 @@ def factorise(fit: Fit, holds: Holds, sums: Floats2, work: Floats2) -> bool:
             if progress.sparse:
                 sums[j, j] = sums[j, j] * (1.0 + _DAMPING) or 1.0
             vectors[NORMS, j] = math.sqrt(sums[j, j]) or 1.0
-        cholesky(sums, width)
+        cholesky(sums, width, 0.0)
         # The scaled determinant bounds the condition number, and for narrow fits usually settles the matter.
         determinant = 1.0
         for j in range(width):

@@ -7,6 +7,7 @@ import numpy as np
 
 from .compiler import helper, inline
 from .host import LANES
+from .lapack import LARGE, absorb_in_blocks, eliminate
 from .simd import Vector, absolute, fma, largest, load, maximum, splat, sqrt, store, where
 from .systems import (
     System,
@@ -21,20 +22,33 @@ from .systems import (
     stretch,
 )
 
+_BLOCK = 96
+
+
+@inline
+def _factor_block(a: System, first: int, last: int, least: float) -> None:
+    following = entry(a, first, first)
+    for i in range(first, last):
+        inverse = where(following > least, 1.0 / following, 0.0)
+        if i + 1 < last:  # in a register, so that the next division need not wait for the stores below
+            following = fma(entry(a, i, i + 1) * inverse * -1.0, entry(a, i, i + 1), entry(a, i + 1, i + 1))
+        for k in range(i + 1, last):
+            add_row(a, k, entry(a, i, k) * inverse * -1.0, a, i, k, last)
+        root = sqrt(inverse)
+        for at in stretch(a, i, last):
+            store(a, i, at, where(column_numbers(a, at) < i, 0.0, load(a, i, at) * root))
+
 
 @helper
-def cholesky(a: System, width: int) -> None:
-    """Factor in place. A pivot that is not positive leaves a row of zeros, which `growth` reports."""
-    following = entry(a, 0, 0)
-    for i in range(width):
-        inverse = where(following > 0.0, 1.0 / following, 0.0)
-        if i + 1 < width:  # in a register, so that the next division need not wait for the stores below
-            following = fma(entry(a, i, i + 1) * inverse * -1.0, entry(a, i, i + 1), entry(a, i + 1, i + 1))
-        for k in range(i + 1, width):
-            add_row(a, k, entry(a, i, k) * inverse * -1.0, a, i, k, width)
-        root = sqrt(inverse)
-        for at in stretch(a, i, width):
-            store(a, i, at, where(column_numbers(a, at) < i, 0.0, load(a, i, at) * root))
+def cholesky(a: System, width: int, least: float) -> None:
+    """Factor in place. A squared pivot that is not above `least` leaves a row of zeros, which `growth` reports."""
+    first = 0
+    if a.ndim == 2:
+        while width >= LARGE and width - first > _BLOCK:
+            _factor_block(a, first, first + _BLOCK, least)
+            eliminate(a, first, first + _BLOCK, width)
+            first += _BLOCK
+    _factor_block(a, first, width, least)
 
 
 @helper
@@ -59,6 +73,9 @@ def absorb(factor: System, panel: System, width: int, count: int, staircase: boo
 
     In a `staircase`, column j ends at row j + 1: one full row, then a triangle.
     """
+    if factor.ndim == 2:  # noqa: SIM102 (Numba must see this test alone to leave the branch out)
+        if width >= LARGE and count >= 16 and absorb_in_blocks(factor, panel, width, count, staircase):
+            return
     for j in range(width):
         stop = min(count, j + 2) if staircase else count
         pivot = entry(factor, j, j)

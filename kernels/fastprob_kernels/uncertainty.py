@@ -4,7 +4,8 @@ import numpy as np
 
 from .compiler import Floats2, Floats3, GivenFloats2, inline
 from .design import CENTRE, LEFT, NORMS, RIGHT, UNITS, Design, new_design, prepare
-from .simd import Vector, absolute, fma, splat, sqrt, where
+from .lapack import LARGE, invert_triangle, row_products
+from .simd import Vector, absolute, counting_from, fma, load, splat, sqrt, store, where
 from .statistic import WEIGHT
 from .systems import (
     System,
@@ -18,6 +19,7 @@ from .systems import (
     row_dot,
     scatter,
     set_entry,
+    stretch,
     system_kernel,
 )
 from .triangular import solve_transposed
@@ -44,6 +46,37 @@ def _mark_unidentified(design: Design, features: int, held: int) -> Vector:
             moved, bound = moved + term, fma(absolute(term), 1e-4, bound)
         intercept = where(absolute(moved) > bound * _INVOLVED, np.nan, intercept)
     return intercept
+
+
+@inline
+def _invert_factor(design: Design, width: int, features: int) -> None:
+    """Into the panel."""
+    factor, inverse, _, work = design
+    if factor.ndim == 2:  # noqa: SIM102
+        if features >= LARGE:
+            for j in range(features):
+                for at in stretch(factor, 0, features):
+                    store(inverse, j, at, where(counting_from(at) < features, load(factor, j, at), 0.0))
+            return invert_triangle(inverse, features)
+    for j in range(features):
+        clear_row(work, RIGHT, width)
+        set_entry(work, RIGHT, j, 1.0)
+        solve_transposed(factor, features, work, RIGHT, LEFT)
+        copy_row(inverse, j, 1.0, work, LEFT, features)
+    return None
+
+
+@inline
+def _correlate(rows: System, features: int, correlations: Floats3) -> None:
+    by_blas = rows.ndim == 2 and features >= LARGE
+    if rows.ndim == 2:  # noqa: SIM102
+        if by_blas:
+            row_products(rows, features, correlations[0])
+    for i in range(features):
+        for j in range(i + 1):
+            value = splat(correlations[0, j, i]) if by_blas else row_dot(rows, i, rows, j, features)
+            for lane in range(len(correlations)):
+                correlations[lane, i, j] = correlations[lane, j, i] = in_lane(value, lane)
 
 
 @system_kernel
@@ -82,24 +115,20 @@ def invert(
                 used += size > 0.0
         unit = 1.0 / sqrt(gather(layout, records, first, WEIGHT))
         intercept = _mark_unidentified(design, features, held)
+        _invert_factor(design, width, features)
         for j in range(features + 1):
-            clear_row(work, RIGHT, width)
             if j < features:
-                set_entry(work, RIGHT, j, 1.0)
+                length = sqrt(row_dot(inverse, j, inverse, j, features))
+                error = length * entry(work, UNITS, j) * unit / entry(work, NORMS, j)
+                copy_row(inverse, j, entry(work, UNITS, j) / length, inverse, j, features)
             else:
+                clear_row(work, RIGHT, width)
                 for k in range(features):
                     set_entry(work, RIGHT, k, entry(work, CENTRE, k) / entry(work, NORMS, k))
-            solve_transposed(factor, features, work, RIGHT, LEFT)
-            squares = row_dot(work, LEFT, work, LEFT, features)
-            if j < features:
-                error = sqrt(squares) * entry(work, UNITS, j) * unit / entry(work, NORMS, j)
-                copy_row(inverse, j, entry(work, UNITS, j) / sqrt(squares), work, LEFT, features)
-            else:
+                solve_transposed(factor, features, work, RIGHT, LEFT)
+                squares = row_dot(work, LEFT, work, LEFT, features)
                 error = sqrt(squares + 1.0) * intercept * unit if centred else splat(np.nan)
             scatter(layout, errors, first, j, where(unit < np.inf, error, np.nan))
-        for i in range(correlations.shape[1]):
-            for j in range(i + 1):
-                value = row_dot(inverse, i, inverse, j, features)
-                for lane in range(lanes):
-                    correlations[first + lane, i, j] = correlations[first + lane, j, i] = in_lane(value, lane)
+        if correlations.shape[1]:
+            _correlate(inverse, features, correlations[first : first + lanes])
     return 0
