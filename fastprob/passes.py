@@ -8,6 +8,7 @@ from fastprob_kernels import factors, moments
 from fastprob_kernels.statistic import COUNT, WEIGHT, record_size
 
 from .data.containers import Array
+from .limits import require_room
 from .parallel import share
 from .rows import Rows, in_pieces
 
@@ -25,7 +26,8 @@ def _moments_of(rows: Rows, diagonal: bool) -> Array:
 
 def reduce_to_moments(rows: Rows, diagonal: bool = False) -> Array:
     """Each group's record of weight, mean and covariance. Raises for bad input."""
-
+    if not diagonal:
+        require_room(rows.width, len(rows.starts))
     if rows.longest <= rows.piece_rows:
         records = _moments_of(rows, diagonal)
     else:

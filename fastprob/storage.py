@@ -6,6 +6,7 @@ import decimal
 import json
 import math
 import os
+import sys
 import uuid
 import zipfile
 from pathlib import Path
@@ -145,6 +146,8 @@ def _encode(value: Any, arrays: list[Any]) -> Any:
             }
     if isinstance(value, datetime.timedelta):
         return _encode(np.timedelta64(value), arrays)
+    if (pandas := sys.modules.get("pandas")) and isinstance(value, pandas.Interval):  # a level from pandas.cut
+        return {"interval": each((value.left, value.right, value.closed))}
     for tag, (kind, write, _) in _TEXTUAL.items():
         if isinstance(value, kind):
             return {tag: write(value)}
@@ -177,6 +180,10 @@ def _decode(value: Any, archive: zipfile.ZipFile) -> Any:
         return array.astype(array.dtype.newbyteorder("="))[()]
     if tag == "objects":
         return np.fromiter(content, object, len(content))
+    if tag == "interval":
+        import pandas as pd
+
+        return pd.Interval(*content)
     if tag in _VALUES:
         return _VALUES[tag][content[0]](*content[1])
     return {"tuple": tuple, "dict": dict}[tag](content) if tag in ("tuple", "dict") else _TEXTUAL[tag][2](content)

@@ -3,6 +3,7 @@
 import math
 import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from .data.grouping import is_lone, selected_keys
 from .data.schema import Schema
 from .forgetting import Forgetting, check_time
 from .keyindex import KeyIndex
+from .limits import require_room
 
 
 class Algebra(NamedTuple):
@@ -25,6 +27,7 @@ class Algebra(NamedTuple):
 
 _SIMPLE_KEYS = (int, str, type(None), np.int64, np.int32, np.str_, tuple, bool, float)  # hashed without running Python
 _NO_SLOTS: dict[Any, int] = {}
+_STEADY = nullcontext()
 
 
 class Stream:
@@ -71,7 +74,7 @@ class Stream:
 
     def __exit__(self, *_: Any) -> None:
         self._depth -= 1
-        if not self._depth and not self.forgetting:
+        if not (self._depth or self.forgetting or self.schema.expands):
             self.express = self._slots
         self._lock.release()
 
@@ -98,6 +101,7 @@ class Stream:
         self._open()
         room, now = self.lines.shape
         if count > room or length > now:
+            require_room(math.isqrt(2 * max(length, now)), count)
             lines = np.zeros((max(count, 2 * room) if count > room else room, max(length, now)))
             lines[:room, :now] = self.lines
             if self._clocks is not None and self.forgetting:
@@ -224,6 +228,15 @@ class Stream:
         with self:
             keys, slots = self._sorted()
             return keys, self.lines[slots], None if self._clocks is None else self._clocks[slots]
+
+    def become(self, other: "Stream") -> None:
+        """Take over the whole state of a stream that no one else is using. The lock must be held."""
+        kept = {"_lock": self._lock, "_depth": self._depth, "express": _NO_SLOTS}
+        self.__dict__ = other.__dict__ | kept
+
+    def steady(self) -> AbstractContextManager[None]:
+        """Holds off any new levels, which would move the terms."""
+        return self if self.schema.levels else _STEADY
 
     def copy(self) -> "Stream":
         keys, lines, clocks = self.contents()

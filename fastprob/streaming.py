@@ -69,27 +69,30 @@ class StreamingModel(Saveable):
             self._stream = self._stream or stream
             return self._stream
 
+    def _widened(self, stream: Stream, schema: Schema) -> Stream:
+        """A copy for the same columns, with more levels or in another order."""
+        raise ValueError(
+            f"Cannot merge models whose columns are in different orders: {stream.schema.names} and {schema.names}."
+        )
+
     def _add(self, addition: Stream) -> None:
         """Make `addition` the model's stream or, if it has one, add to that."""
         if (stream := self._begin(addition)) is addition:
             return
-        ours, theirs = stream.schema, addition.schema
-        if ours.grouped != theirs.grouped:
-            raise ValueError("Cannot merge a model that has keys with one that has none.")
-        for what, a, b in (
-            ("columns", ours.terms(), theirs.terms())
-            if ours.names and theirs.names
-            else ("columns", ours.features, theirs.features),
-            ("outputs", ours.outputs or "a 1-D y", theirs.outputs or "a 1-D y"),
-            ("key columns", ours.key_names or theirs.key_names, theirs.key_names or ours.key_names),
-        ):
-            if a != b:
-                raise ValueError(f"Cannot merge models with different {what}, or another order of them: {a} and {b}.")
-        stream.add(addition)
-        if (theirs.names and not ours.names) or (theirs.key_names and not ours.key_names):
-            stream.schema = replace(
-                ours, names=ours.names or theirs.names, key_names=ours.key_names or theirs.key_names
-            )
+        with stream:
+            ours, theirs = stream.schema, addition.schema
+            if ours is not theirs:
+                _require_alike(ours, theirs)
+            schema = ours if ours is theirs or ours.formula else ours.with_levels(theirs.levels)
+            if schema.names and theirs.names and (schema.names, schema.features) != (theirs.names, theirs.features):
+                addition = self._widened(addition, schema)
+            target = stream if schema is ours else self._widened(stream, schema)
+            target.add(addition)
+            if target is not stream:
+                stream.become(target)
+            if (theirs.names and not ours.names) or (theirs.key_names and not ours.key_names):
+                names, key_names = ours.names or theirs.names, ours.key_names or theirs.key_names
+                stream.schema = replace(schema, names=names, key_names=key_names)
 
     def _event(self, stream: Stream, key: Any, time: Any, apply: Callable[[Array, int, float, float], Any]) -> bool:
         """As `Stream.learn`. False leaves a doubtful key or time to the batch path, which drops it or explains it."""
@@ -158,6 +161,28 @@ class StreamingModel(Saveable):
             require(clocks, float, (count,))
         self._stream = Stream(self._algebra, width, schema, settings, keys if schema.grouped else None, lines, clocks)
         self._stream.size = size
+
+
+def _require_alike(ours: Schema, theirs: Schema) -> None:
+    if ours.grouped != theirs.grouped:
+        raise ValueError("Cannot merge a model that has keys with one that has none.")
+    formulas = (schema.formula and [schema.terms(), repr(schema.formula["transforms"])] for schema in (ours, theirs))
+    for what, a, b in (
+        ("columns", set(ours.names), set(theirs.names))
+        if ours.names and theirs.names
+        else ("columns", ours.features, theirs.features),
+        ("categorical columns", set(ours.levels) or "none", set(theirs.levels) or "none"),
+        ("columns with a reference level", set(ours.contrasts), set(theirs.contrasts)),
+        ("terms or transforms", *formulas),
+        ("outputs, or another order of them", ours.outputs or "a 1-D y", theirs.outputs or "a 1-D y"),
+        (
+            "key columns, or another order of them",
+            ours.key_names or theirs.key_names,
+            theirs.key_names or ours.key_names,
+        ),
+    ):
+        if a != b:
+            raise ValueError(f"Cannot merge models with different {what}: {a} and {b}.")
 
 
 def _same(a: Any, b: Any) -> bool:

@@ -67,7 +67,7 @@ def nature(model: Any, transformed: bool) -> tuple[bool, int, dict[str, Hashable
         parts |= (
             {"flat slopes on columns that a pipeline has transformed": object()}
             if transformed
-            else _flat_slopes(root, model._schema.names)
+            else _flat_slopes(root, tuple(model.terms_) if model._schema.expands else model._schema.names)
         )
     setting = f"{_FAMILIES[likelihood.kind]} family, {links.NAMES[likelihood.link]} link"
     return likelihood.kind in _COUNTS, outputs, {f"{part} ({setting})": detail for part, detail in parts.items()}

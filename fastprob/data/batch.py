@@ -6,73 +6,17 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from .containers import Array, Series, Table, as_frame, check_alignment, columns_of
+from .containers import Array, Table, as_frame, check_alignment, columns_of
 from .grouping import Grouping
 from .keys import key_columns
 from .numeric import Numeric, from_columns, is_sparse, numeric, sparse_numeric
+from .roles import feature_names, listing, take_formula, take_roles
 from .schema import Schema
-from .terms import Coding, split_columns, with_terms
+from .terms import Coding, Features
 from .times import read_times
 
 Missing: TypeAlias = Literal["raise", "drop"]
 MOST_ROWS = 2**32 - 1
-
-
-def _named(value: Any, table: Table, argument: str) -> str | list[str] | None:
-    """The column name or names that an argument consists of, if that is what it is."""
-    if isinstance(value, str):
-        names = [value]
-    elif (
-        isinstance(value, list | tuple)
-        and 0 < len(value) <= len(table.columns)
-        and all(isinstance(v, str) for v in value)
-    ):
-        names = list(value)
-        if len(names) == len(table) and not (set(names) <= set(table.columns) and len(set(names)) == len(names)):
-            return None  # a value for each row
-    else:
-        return None
-    _require(table, names, f"named in {argument}")
-    return value if isinstance(value, str) else names
-
-
-def _require(table: Table, names: Any, purpose: str) -> None:
-    present = set(table.columns)
-    if absent := [name for name in names if name not in present]:
-        raise ValueError(f"X lacks {_listing(absent)}, {purpose}. It has {_listing(table.columns)}.")
-
-
-def _listing(names: Any) -> str:
-    more = f" and {len(names) - 8} more" if len(names) > 8 else ""
-    return f"column{'s' * (len(names) != 1)} {', '.join(map(repr, names[:8]))}{more}"
-
-
-def _as_list(names: str | list[str]) -> list[str]:
-    return [names] if isinstance(names, str) else names
-
-
-def _split_table(
-    table: Table, given: dict[str, Any], schema: Schema | None, learning: bool
-) -> tuple[list[Series], dict[str, Any]]:
-    """The table's features and its named roles. Names in `given` are replaced by their columns."""
-    earlier, roles = schema.roles if schema else {}, {}
-    columns = {column.name: column for column in columns_of(table)}
-    for argument, value in given.items():
-        if value is None and argument in earlier and (learning or set(_as_list(earlier[argument])) <= set(columns)):
-            _require(table, _as_list(earlier[argument]), f"which was {argument} before")
-            roles[argument] = earlier[argument]
-        elif (names := _named(value, table, argument)) is not None:
-            roles[argument] = names
-    for argument, names in roles.items():
-        given[argument] = columns[names] if isinstance(names, str) else table[names]
-    taken = {name for names in (*roles.values(), *earlier.values()) for name in _as_list(names)}
-    features: Any = [name for name in columns if name not in taken]
-    if schema and schema.names is not None:
-        _require(table, schema.names, "which the model was fitted with")
-        if learning and (extra := [name for name in features if name not in set(schema.names)]):
-            raise ValueError(f"X has {_listing(extra)}, which the model was not fitted with.")
-        features = schema.names
-    return [columns[name] for name in features], roles
 
 
 def _match_keys(by: Any, known: tuple[Hashable, ...]) -> tuple[Any, tuple[Hashable, ...]]:
@@ -82,7 +26,7 @@ def _match_keys(by: Any, known: tuple[Hashable, ...]) -> tuple[Any, tuple[Hashab
     if not (known and names) or names == known:
         return by, names
     if set(names) != set(known):
-        raise ValueError(f"by has {_listing(names)}, but the model's keys are {_listing(known)}.")
+        raise ValueError(f"by has {listing(names)}, but the model's keys are {listing(known)}.")
     return frame[:, [names.index(name) for name in known]], known
 
 
@@ -148,17 +92,24 @@ class Batch:
         self, model: Any, table: Table, given: dict[str, Any], schema: Schema | None, learning: bool, unseen: str | None
     ) -> None:
         coding: Coding | None = model._coding(unseen) if hasattr(model, "_coding") else None
-        columns, roles = _split_table(table, given, schema, learning)
-        self.X, categoricals = (
-            split_columns(columns, len(table), schema, self.drop)
-            if coding
-            else (from_columns(columns, "X", len(table)), {})
-        )
-        key_names, names = self._read_others(len(table), given, schema), tuple(column.name for column in columns)
-        self.schema = schema or Schema(len(names), names, roles, self.grouping is not None, key_names)
-        if coding and categoricals:
-            usable = (lambda: self._usable(given)) if learning or schema is None else None
-            self.X, self.schema, self.drop = with_terms(self.X, categoricals, self.schema, coding, usable, self.drop)
+        columns = {column.name: column for column in columns_of(table)}
+        roles = take_roles(table, columns, given, schema, learning)
+        formula, declared = schema.formula if schema else None, frozenset[str]()
+        if formula or (coding and coding.formula is not None and schema is None):
+            assert coding
+            formula, names, declared = take_formula(table, columns, given, roles, formula, coding, learning)
+        else:
+            names = feature_names(table, columns, roles, schema, learning)
+        chosen = [columns[name] for name in names]
+        features = coding and Features(chosen, len(table), schema, declared, self.drop)
+        self.X = features.numbers if features else from_columns(chosen, "X", len(table))
+        key_names = self._read_others(len(table), given, schema)
+        self.schema = schema or Schema(len(names), names, roles, self.grouping is not None, key_names, formula=formula)
+        if coding and features and (features.categoricals or formula):
+            if learning or schema is None:
+                self.X, self.schema = features.learn(self.schema, coding, self._usable(given))
+            else:
+                self.X, self.drop = features.read(schema, coding.unseen)
 
     def _read_others(self, rows: int, given: dict[str, Any], schema: Schema | None) -> tuple[Hashable, ...]:
         """Returns the names of several key columns."""
@@ -204,7 +155,7 @@ class Batch:
             raise ValueError(f"y has {count} columns, but the model was fitted with {len(known) or 1}.")
         elif y.names and count > 1 and (known != tuple(range(count)) or set(y.names) == set(known)):
             if absent := [name for name in known if name not in y.names]:
-                raise ValueError(f"y lacks {_listing(absent)}, which the model was fitted with.")
+                raise ValueError(f"y lacks {listing(absent)}, which the model was fitted with.")
             return replace(y, blocks=[y.blocks[y.names.index(name)] for name in known], names=known)
         return y
 

@@ -1,5 +1,7 @@
 """Single events. A sound one becomes a plain row; anything else is handed on as a batch of one, which explains it."""
 
+import functools
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -14,12 +16,40 @@ def _is_mapping(x: Any) -> bool:
     return type(x) is not np.ndarray and hasattr(x, "keys")  # a dict, or a row of a pandas table
 
 
+@functools.lru_cache(64)
+def _terms_by_value(schema: Schema) -> list[tuple[Hashable, int, dict[Any, int] | None]]:
+    """Each column's name and first term and, if it has levels, their terms. The reference's is a spare one at the end."""
+    columns: list[Any] = []
+    for name, place in schema.places().items():
+        levels = schema.levels[name].tolist() if name in schema.levels else None
+        terms = levels and dict(zip(reversed(levels), [*reversed(place), schema.features], strict=False))
+        columns.append(
+            (name, place.start, terms if levels is None or schema.levels[name].dtype.kind not in "mM" else {})
+        )
+    return columns
+
+
+def _with_levels(x: Any, schema: Schema) -> list[Any] | None:
+    row = [0.0] * (schema.features + 1)
+    try:
+        for name, first, terms in _terms_by_value(schema):
+            if terms is None:
+                row[first] = x[name]
+            else:
+                row[terms[x[name]]] = 1.0
+    except (KeyError, TypeError):  # a new level
+        return None
+    return row[:-1]
+
+
 def as_row(x: Any, schema: Schema) -> Array | None:
     """The event's finite features, in the model's order, or None."""
+    if schema.formula or (schema.levels and not _is_mapping(x)):
+        return None
     if _is_mapping(x):
         if schema.names is None or len(x) != len(schema.names) or any(name not in x for name in schema.names):
             return None
-        x = [x[name] for name in schema.names]
+        x = _with_levels(x, schema) if schema.levels else [x[name] for name in schema.names]
     try:
         row = np.asarray(x)
     except ValueError:

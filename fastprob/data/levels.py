@@ -27,6 +27,10 @@ _LOOKALIKES = (
         "Convert it to numbers",
     ),
 )
+_CURES = {
+    "raise": 'which was not seen in fitting. Fit on rows of it too, or pass unseen="nan" to predict NaN for it.',
+    "fixed": "but a formula's terms are fixed by its first rows. Start with rows of every level, or use no formula.",
+}
 _FEW_LEVELS = 20  # up to this many are never taken for identifiers
 
 
@@ -60,11 +64,11 @@ def check_text(label: str, levels: Array, rows: int) -> None:
 class Categorical:
     """One batch's values of a column."""
 
-    def __init__(self, column: Series, drop: bool) -> None:
+    def __init__(self, column: Series, drop: bool, declared: bool) -> None:
         import narwhals as nw
 
         self.label, self.rows = f"Column {column.name!r} of X", len(column)
-        self.declared = column.dtype in (nw.Categorical, nw.Enum)
+        self.declared = declared or column.dtype in (nw.Categorical, nw.Enum)
         self._grouping = Grouping(key_columns(column.to_native(), self.label))
         self.values, self.null_row = self._grouping.keys, self._grouping.null_row
         if self.null_row is not None and not drop:
@@ -83,6 +87,19 @@ class Categorical:
         codes = self._grouping.expand(np.arange(len(self.values)))[present]
         return np.asarray(self.values[np.bincount(codes, minlength=len(self.values)) > 0])
 
+    def find(self, levels: Array, unseen: str, present: Array | None = None) -> Array:
+        """Each value's position among the levels, or -1 if `unseen` is "nan" or "ignore"."""
+        found = find(levels, self.values, self.label)
+        if unseen in _CURES and (found < 0).any():
+            new = self.levels(present)
+            if len(new := new[find(levels, new, self.label) < 0]):
+                others = f" (and {len(new) - 1:,} more)" if len(new) > 1 else ""
+                raise ValueError(f"{self.label} holds the level {show(new[0])}{others}, {_CURES[unseen]}")
+        return found
+
+    def codes(self, levels: Array, unseen: str, present: Array | None) -> Array:
+        return self._grouping.expand(self.find(levels, unseen, present))
+
     def write_terms(self, terms: Array, codes: Array) -> None:
         """Give each row the entry of `terms` for its value."""
         term_of = self._grouping.expander(terms - NULL_TERM - 1)  # a null comes out as -1
@@ -93,27 +110,18 @@ class Categorical:
 def encode(
     numbers: Numeric, categoricals: dict[Hashable, Categorical], schema: Schema, unseen: str
 ) -> tuple[Numeric, bool]:
-    """The terms of all the columns; and is some row null for an unseen level? `unseen` is "raise", "nan" or "zero"."""
+    """The terms of all the columns; and is some row null for an unseen level?"""
     rows, blocks, voided = numbers.shape[0], [], False
     codes, dense = np.empty((len(categoricals), rows), np.int32), iter(numbers.blocks)
-    lines = iter(codes)
-    for name, place in schema.places().items():
+    lines, places = iter(codes), schema.places()
+    for name, place in places.items():
         if (column := categoricals.get(name)) is None:
             blocks.append(next(dense))
             continue
-        found = find(schema.levels[name], column.values, column.label)
-        if (new := column.values[found < 0]).size and unseen == "raise":
-            others = f" (and {len(new) - 1:,} more)" if len(new) > 1 else ""
-            raise ValueError(
-                f"{column.label} holds the level {show(new[0])}{others}, which was not seen in fitting. "
-                'Fit on rows of that level too, or pass unseen="nan" to predict NaN for it.'
-            )
-        voided |= bool(new.size) and unseen == "nan"
-        terms = found + place.stop - len(schema.levels[name])
-        terms = np.where(
-            found < 0, NULL_TERM if unseen == "nan" else NO_TERM, np.where(terms < place.start, NO_TERM, terms)
-        )
-        column.write_terms(terms, next(lines))
+        found = column.find(schema.levels[name], unseen)
+        terms, void = found + place.stop - len(schema.levels[name]), (found < 0) & (unseen == "nan")
+        column.write_terms(np.where(void, NULL_TERM, np.where(terms < place.start, NO_TERM, terms)), next(lines))
         blocks += [gap(rows, len(place))] * bool(place)
-    names = tuple(name for name, place in schema.places().items() for _ in place)
+        voided |= bool(void.any())
+    names = tuple(name for name, place in places.items() for _ in place)
     return Numeric("X", blocks, (rows, schema.features), names, from_codes(codes)), voided

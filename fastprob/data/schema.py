@@ -20,7 +20,7 @@ class Schema:
     outputs: tuple[Hashable, ...] = ()  # the columns of a 2-D y: their names, or positions
     levels: dict[Hashable, Array] = field(default_factory=dict)  # of each categorical column, sorted
     contrasts: tuple[Hashable, ...] = ()  # the categorical columns whose first level has no term
-    formula: dict[str, Any] | None = None  # see `formula.Remembered`
+    formula: dict[str, Any] | None = None  # see the module of that name
 
     @property
     def width(self) -> int:
@@ -56,14 +56,20 @@ class Schema:
             )
         ]
 
-    def with_levels(self, levels: dict[Hashable, Array]) -> "Schema":
-        """With these levels as well as its own. It is this very schema if none is new."""
-        united = {
+    def count_terms(self) -> int:
+        return sum(map(len, self.places().values()))
+
+    def united_levels(self, levels: dict[Hashable, Array]) -> dict[Hashable, Array]:
+        return {
             name: np.union1d(*comparable(known, levels[name], f"Column {name!r} of X"))
             for name, known in self.levels.items()
         }
+
+    def with_levels(self, levels: dict[Hashable, Array]) -> "Schema":
+        """With these levels as well as its own. It is this very schema if none is new."""
+        united = self.united_levels(levels)
         if all(len(united[name]) == len(known) for name, known in self.levels.items()):
             return self
         wider = replace(self, levels=united)
-        wider.features = sum(map(len, wider.places().values()))
+        wider.features = wider.count_terms()
         return wider

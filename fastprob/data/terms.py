@@ -1,13 +1,14 @@
 """A table's features as an estimator's terms."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from . import levels
 from .containers import Array, Series
-from .levels import Categorical, check_text, encode, is_categorical
+from .levels import Categorical, check_text, is_categorical
 from .numeric import Numeric, check_values, from_columns
 from .schema import Schema
 
@@ -21,40 +22,50 @@ class Coding(NamedTuple):
     unseen: str
 
 
-def split_columns(
-    columns: list[Series], rows: int, schema: Schema | None, drop: bool
-) -> tuple[Numeric, dict[Hashable, Categorical]]:
-    """The columns of numbers, and the others."""
-    coded = [column for column in columns if (column.name in schema.levels if schema else is_categorical(column))]
-    categoricals: dict[Hashable, Categorical] = {column.name: Categorical(column, drop) for column in coded}
-    return from_columns([column for column in columns if column.name not in categoricals], "X", rows), categoricals
+class Features:
+    """The columns of numbers, and the categorical ones. Those `declared` are categorical whatever their dtype."""
 
+    def __init__(
+        self, columns: list[Series], rows: int, schema: Schema | None, declared: frozenset[str], drop: bool
+    ) -> None:
+        self.drop, self.categoricals = drop, dict[Hashable, Categorical]()
+        for column in columns:
+            if column.name in schema.levels if schema else column.name in declared or is_categorical(column):
+                self.categoricals[column.name] = Categorical(column, drop, column.name in declared)
+        self.numbers = from_columns([column for column in columns if column.name not in self.categoricals], "X", rows)
 
-def with_terms(
-    numbers: Numeric,
-    categoricals: dict[Hashable, Categorical],
-    schema: Schema,
-    coding: Coding,
-    usable: Callable[[], Array | None] | None,
-    drop: bool,
-) -> tuple[Numeric, Schema, bool]:
-    """X, the schema with any new levels, and whether to drop null rows. Levels are learned from the `usable` rows."""
-    if usable is None:
-        X, voided = encode(numbers, categoricals, schema, coding.unseen)
-        if voided and not drop:
-            check_values(numbers, drop=False)
-        return X, schema, drop or voided
-    present = usable()
-    for column in categoricals.values():
-        if column.null_row is not None and present is not None:
-            present &= ~column.nulls()
-    levels = {name: column.levels(present) for name, column in categoricals.items()}
-    if not schema.levels:
-        for column in categoricals.values():
-            if not column.declared:
-                check_text(column.label, column.values, column.rows)
-        contrasts = () if coding.every_level else tuple(levels)[not coding.centred :]
-        schema = replace(schema, levels={name: np.empty(0, object) for name in levels}, contrasts=contrasts)
-        schema.features = numbers.shape[1]
-    schema = schema.with_levels(levels)
-    return encode(numbers, categoricals, schema, "zero")[0], schema, drop
+    def learn(self, schema: Schema, coding: Coding, present: Array | None) -> tuple[Numeric, Schema]:
+        """X, and the schema with any new levels. Rows that are not `present` bring none."""
+        for column in self.categoricals.values():
+            if column.null_row is not None and present is not None:
+                present &= ~column.nulls()
+        found = {name: column.levels(present) for name, column in self.categoricals.items()}
+        if not (schema.levels or (schema.formula and schema.formula["terms"])):
+            for column in self.categoricals.values():
+                if not column.declared:
+                    check_text(column.label, column.values, column.rows)
+            contrasts = () if coding.every_level or schema.formula else tuple(found)[not coding.centred :]
+            schema = replace(schema, levels=found, contrasts=contrasts)
+            schema.features = 0 if schema.formula else schema.count_terms()
+        if schema.formula:
+            return self._by_formula(
+                schema, "fixed", np.ones(self.numbers.shape[0], bool) if present is None else present
+            )[:2]
+        schema = schema.with_levels(found)
+        return levels.encode(self.numbers, self.categoricals, schema, "ignore")[0], schema
+
+    def read(self, schema: Schema, unseen: str) -> tuple[Numeric, bool]:
+        """X, and whether its null rows are to be passed over, as those of an unseen level may be."""
+        if schema.formula:
+            X, _, voided = self._by_formula(schema, unseen, None)
+        else:
+            X, voided = levels.encode(self.numbers, self.categoricals, schema, unseen)
+        if voided and not self.drop:
+            check_values(self.numbers, drop=False)
+        return X, self.drop or voided
+
+    def _by_formula(self, schema: Schema, unseen: str, present: Array | None) -> tuple[Numeric, Schema, bool]:
+        from . import formula
+
+        check_values(self.numbers, self.drop)
+        return formula.encode(self.numbers, self.categoricals, schema, unseen, present)

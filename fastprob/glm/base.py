@@ -1,7 +1,5 @@
 """What the estimators that are fitted by Newton's method share."""
 
-import math
-import os
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
@@ -20,6 +18,7 @@ from ..data.numeric import Numeric
 from ..data.schema import Schema
 from ..estimator import Unseen, check_number, for_each_row, predict_rows, unseen_key
 from ..fit import Robust
+from ..limits import require_room
 from ..pooling.fit import Poolable, check_pooling
 from ..priors import is_flat
 from ..robust import sandwich, wants_robust
@@ -33,22 +32,6 @@ from .penalty import Penalty
 from .pooling import Pool, PooledNewtonFit, pool_groups
 from .sgd import Diagonal, SgdFit, fit_by_sgd
 from .totals import measure
-
-_MOST_TERMS = 20_000  # their curvature takes 3 GB
-_MEMORY = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf
-
-
-def require_room(features: int, models: int = 1, classes: int = 1) -> None:
-    """Refuse curvatures that cannot fit in memory, before any time goes on them."""
-    terms = (features + 1) * classes
-    need = 8 * terms**2 * (models + 4)  # two triangles for each model, and squares to work in
-    if terms > _MOST_TERMS or need > _MEMORY:
-        subject = f"{models:,} models" if models > 1 else "a model"
-        raise ValueError(
-            f"Newton's method would need about {need / 1e9:,.0f} GB for {subject} of {terms:,} terms; the limits are "
-            f"{_MOST_TERMS:,} terms and the machine's memory. "
-            'To fit one model without its curvature, use solver="sgd".'
-        )
 
 
 class Fitted(NamedTuple):
@@ -92,7 +75,7 @@ class NewtonModel(Poolable):
         if self.solver not in ("newton", "sgd"):
             raise ValueError(f'solver must be "newton" or "sgd", not {self.solver!r}.')
         if self.solver == "newton":
-            require_room(batch.schema.features, 1 if batch.keys is None else len(batch.keys), classes)
+            require_room((batch.schema.features + 1) * classes, 1 if batch.keys is None else len(batch.keys))
         return self.solver == "newton"
 
     def _ascend(

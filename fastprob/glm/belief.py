@@ -105,6 +105,15 @@ class Belief:
         lines[:, SQUARES] += self.settle(lines)
         return lines
 
+    def widen(self, lines: Array, narrower: "Belief", places: Array) -> Array:
+        """Another belief's lines, whose slopes move to these places. No row has touched the rest: they are the prior's."""
+        terms, (i, j) = np.append(0, places + 1), narrower._upper
+        wider = np.tile(self.model[0], (len(lines), 1))
+        wider[:, :MODE], wider[:, MODE + terms] = lines[:, :MODE], lines[:, MODE : MODE + narrower.terms]
+        wider[:, row_start(self.terms, terms[i]) + terms[j]] = lines[:, MODE + narrower.terms :]  # type: ignore[arg-type]
+        wider[~lines.any(axis=1)] = 0.0
+        return wider
+
     def _rows_of(self, lines: Array) -> Array:
         """The posteriors as `Penalty.rows`."""
         rows = np.zeros((len(lines), self.terms, self.terms + 1))

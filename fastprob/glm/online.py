@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from types import MethodType
 from typing import Any, Self
 
@@ -26,13 +27,15 @@ from ..data.schema import Schema
 from ..estimator import predict_rows
 from ..fit import Fit
 from ..forgetting import Forgetting, UndefinedError, age_batch, check_time
+from ..limits import require_room
 from ..priors import Gaussian
 from ..rows import Rows
 from ..status import warn_of
 from ..storage import require
 from ..stream import Algebra, Stream
 from ..streaming import StreamingModel
-from .base import Fitted, NewtonModel, require_room
+from ..widening import moves
+from .base import Fitted, NewtonModel
 from .belief import FORGOTTEN, Belief, with_prior
 from .fit import NewtonFit
 from .likelihood import Likelihood
@@ -139,6 +142,14 @@ class OnlineModel(StreamingModel, NewtonModel):
         stream.lines = belief.begin_from(fit.answers)
         return stream
 
+    def _widened(self, stream: Stream, schema: Schema) -> Stream:
+        places, (keys, lines, clocks) = moves(stream.schema, schema)[0], stream.contents()
+        if (np.diff(places) < 0).any():
+            return super()._widened(stream, schema)
+        wider = self._start(schema, stream.settings["notes"], keys)
+        lines = _belief(wider).widen(lines, _belief(stream), places)
+        return _new_stream(schema, wider.settings, keys, lines, clocks)
+
     def _adopt(self, stream: Stream) -> bool:
         """Of two threads, only one can be first."""
         if self._begin(stream) is not stream:
@@ -152,9 +163,17 @@ class OnlineModel(StreamingModel, NewtonModel):
         """Add a batch to the stream, or to a new one. Also returns the status of each of its keys."""
         batch = self._training_batch(X, given, stream.schema if stream else None, empty=True)
         responses, notes = self._read_responses(batch, given | extras, stream.settings["notes"] if stream else None)
-        stream, limit = stream or self._start(batch.schema, notes), self._max_iter
+        stream = stream or self._start(batch.schema, notes)
         if not batch.rows:
             return stream, np.empty(0, int)
+        if batch.schema.features == stream.schema.features:
+            return stream, self._absorb_batch(stream, batch, responses)
+        statuses = self._absorb_batch(wider := self._widened(stream, batch.schema), batch, responses)
+        stream.become(wider)
+        return stream, statuses
+
+    def _absorb_batch(self, stream: Stream, batch: Batch, responses: list[Numeric]) -> Array:
+        limit = self._max_iter
         ages, belief = age_batch(stream.forgetting, batch, *responses), _belief(stream)
         heads = np.ones((1 if batch.keys is None else len(batch.keys), KEPT + 1))
         heads[:, COUNT] = ages.counts if ages else 0.0
@@ -179,13 +198,14 @@ class OnlineModel(StreamingModel, NewtonModel):
         addition = Stream(algebra, 0, batch.schema, stream.settings, batch.keys, heads, ages.clocks if ages else None)
         stream.add(addition)
         stream.schema = batch.schema
-        return stream, statuses
+        return statuses
 
     def _learn(self, X: Any, given: dict[str, Any], warn: bool = True, **extras: Any) -> Self:
         """`extras` are the arguments that have nothing to do with rows or columns."""
         self._require_streaming()
         self._check_settings()
-        stream, statuses = self._absorb(self._current(), X, dict(given), extras)
+        with current.steady() if (current := self._current()) else nullcontext():
+            stream, statuses = self._absorb(current, X, dict(given), extras)
         if not self._adopt(stream):
             return self._learn(X, given, warn, **extras)
         if warn:
@@ -224,6 +244,14 @@ class OnlineModel(StreamingModel, NewtonModel):
                     return True
             except (AttributeError, KeyError, TypeError):  # a new key, or no kernel
                 pass
+        with stream.steady():
+            if stream.schema.expands and (row := as_row(x, stream.schema)) is None:
+                return False
+            return self._learn_checked(stream, row, y, key, time, weight, offset)
+
+    def _learn_checked(
+        self, stream: Stream, row: Array, y: Any, key: Any, time: Any, weight: Any, offset: float
+    ) -> bool:
         belief, kernel = _belief(stream), learn_event()
         sound = belief.lowest <= y <= belief.highest and weight > 0 and abs(y) + abs(offset) + weight < LARGEST
         if not sound or math.isnan(event_eta()(belief.model, 0, belief.model, row)):

@@ -1,6 +1,5 @@
 """What the Gaussian-noise estimators share: they are streams of factors of [X, y], solved on demand."""
 
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -20,11 +19,13 @@ from ..data.schema import Schema
 from ..estimator import LinearModel, Unseen, r_squared
 from ..fit import Fit
 from ..forgetting import Forgetting, age_batch
+from ..limits import require_room
 from ..passes import reduce_to_factors
 from ..rows import Rows
 from ..status import warn_of
 from ..stream import Algebra, Stream
 from ..streaming import StreamingModel
+from ..widening import widen_factors
 
 
 class GaussianLinearModel(RegressorMixin, StreamingModel, LinearModel):  # type: ignore[misc]
@@ -42,6 +43,13 @@ class GaussianLinearModel(RegressorMixin, StreamingModel, LinearModel):  # type:
 
     def _shape(self, schema: Schema) -> tuple[int, int]:
         return schema.width, record_size(schema.width)
+
+    def _widened(self, stream: Stream, schema: Schema) -> Stream:
+        keys, lines, clocks = stream.contents()
+        require_room(schema.width, len(lines))
+        records = widen_factors(lines[:, : stream.size], stream.schema, schema)
+        self._check_stream(wider := Stream(self._algebra, schema.width, schema, stream.settings, keys, records, clocks))
+        return wider
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -101,7 +109,7 @@ class GaussianLinearModel(RegressorMixin, StreamingModel, LinearModel):  # type:
             warn_of(touched.outcomes[:, STATUS], batch.schema.grouped)
         return self
 
-    def learn_one(self, x: Any, y: Any, key: Any = None, *, time: Any = None) -> Self:
+    def learn_one(self, x: Any, y: Any = None, key: Any = None, *, time: Any = None) -> Self:
         """Add one row, at a cost of the square of the features. `x` is a sequence, or maps names to values."""
         stream: Any = self._stream
         if type(x) is ndarray and x.dtype is FLOAT64 and x.ndim == 1 and time is None and isinstance(y, float):
@@ -114,27 +122,26 @@ class GaussianLinearModel(RegressorMixin, StreamingModel, LinearModel):  # type:
                 pass
         return self._learn_event(x, y, key, time)
 
+    def _learn_sound_event(self, stream: Stream, x: Any, y: Any, key: Any, time: Any) -> bool:
+        schema, width = stream.schema, stream.width
+        row, outputs = as_row(x, schema), as_row(y, Schema(width - schema.features, schema.outputs, {}, False))
+        if row is None or outputs is None:
+            return False
+        kernel, head, last = learn_factor(), np.append(row, outputs[:-1]) if len(outputs) > 1 else row, outputs[-1]
+        learned = self._event(
+            stream, key, time, lambda lines, slot, *fade: kernel(lines, slot, head, last, width, *fade)
+        )
+        if learned:
+            stream.learn_kernel = kernel if len(outputs) == 1 else None
+        return learned
+
     def _learn_event(self, x: Any, y: Any, key: Any, time: Any) -> Self:
-        stream = self._stream
-        if stream is not None:
-            schema, width = stream.schema, stream.width
-            row, outputs = (
-                as_row(x, schema),
-                as_row(y, replace(schema, features=width - schema.features, names=schema.outputs)),
-            )
-            if row is not None and outputs is not None:
-                kernel, head, last = (
-                    learn_factor(),
-                    np.append(row, outputs[:-1]) if len(outputs) > 1 else row,
-                    outputs[-1],
-                )
-                if self._event(
-                    stream, key, time, lambda lines, slot, *fade: kernel(lines, slot, head, last, width, *fade)
-                ):
-                    stream.learn_kernel = kernel if len(outputs) == 1 else None
+        if (stream := self._stream) is not None:
+            with stream.steady():
+                if self._learn_sound_event(stream, x, y, key, time):
                     return self
         given = {
-            "y": one_row(y, None) if np.ndim(y) or hasattr(y, "keys") else [y],
+            "y": one_row(y, None) if np.ndim(y) or hasattr(y, "keys") else None if y is None and self.formula else [y],
             "by": one_value(key),
             "time": one_value(time),
         }

@@ -1,0 +1,136 @@
+"""A table's terms by a formula. formulaic is given clean columns, so that containers and unused categories do not show.
+
+A schema's `formula` holds the `text`, the columns `available` to a dot, the `terms`, whether they are `centred` and keep
+`every_level`, what `transforms` such as splines learned, and the `categories` of each factor.
+"""
+
+import copy
+import warnings
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from .containers import Array, Series
+from .expressions import Side, formulaic, parse
+from .levels import Categorical
+from .numeric import Numeric, from_columns, numeric, sparse_numeric
+from .schema import Schema
+from .terms import Coding
+
+
+def begin(coding: Coding, available: tuple[str, ...]) -> dict[str, Any]:
+    """What is known before any rows."""
+    if not isinstance(coding.formula, str):
+        raise ValueError(f'formula must be text, such as "y ~ x + C(g)", not {coding.formula!r}.')
+    if coding.centred and "1" not in parse(coding.formula, available)[1].terms:
+        raise ValueError(f"The formula {coding.formula!r} has no intercept, so pass fit_intercept=False too.")
+    settings = {"text": coding.formula, "centred": coding.centred, "every_level": coding.every_level}
+    return {**settings, "available": available, "terms": [], "transforms": {}, "categories": {}}
+
+
+def sides(formula: dict[str, Any]) -> tuple[Side | None, Side]:
+    return parse(formula["text"], tuple(formula["available"]))
+
+
+def _materialise(terms: Any, frame: pd.DataFrame, text: str, **options: Any) -> Any:
+    spec = formulaic.ModelSpec(formula=formulaic.Formula(list(terms)), na_action="ignore", **options)
+    try:
+        with np.errstate(all="ignore"), warnings.catch_warnings():  # a NaN is reported later, with its row
+            warnings.simplefilter("error", formulaic.errors.DataMismatchWarning)
+            return spec.get_model_matrix(frame, context={"abs": np.abs})
+    except (formulaic.errors.FormulaicError, formulaic.errors.DataMismatchWarning, ValueError, TypeError) as error:
+        raise ValueError(f"Cannot work out the formula {text!r} for these rows: {error}") from None
+
+
+def response(left: Side, columns: list[Series], text: str) -> Any:
+    """The y of a left side that is more than a column's name."""
+    numbers = from_columns(columns, "X", len(columns[0]))
+    matrix = _materialise(left.terms, _frame(numbers, {}), text, output="pandas")
+    if any(matrix.model_spec.transform_state.get(name) for name in matrix if not name.startswith("Q(")):
+        raise ValueError(f"The left side of {text!r} depends on all the rows; make it a column first.")
+    values = matrix.__wrapped__
+    return values.iloc[:, 0].to_numpy() if values.shape[1] == 1 else values
+
+
+def same_values(a: Any, b: Any) -> bool:
+    first, second = (pd.DataFrame(np.asarray(values)) for values in (a, b))
+    return bool(first.shape == second.shape and ((first == second) | (first.isna() & second.isna())).all(axis=None))
+
+
+def _frame(numbers: Numeric, others: dict[Hashable, Any]) -> pd.DataFrame:
+    arrays = (np.asarray(chunks[0] if len(chunks) == 1 else np.concatenate(chunks), float) for chunks in numbers.blocks)
+    return pd.DataFrame({**dict(zip(numbers.names or (), arrays, strict=True)), **others}, copy=False)
+
+
+def _apply(schema: Schema, frame: pd.DataFrame) -> tuple[Any, Schema]:
+    """The matrix, and the schema with what was learned, if this is the first time."""
+    assert schema.formula
+    formula, kind = schema.formula, formulaic.parser.types.Factor.Kind.CATEGORICAL
+    matrix = _materialise(
+        [term for term in sides(formula)[1].terms if formula["centred"] or term != "1"],
+        frame,
+        formula["text"],
+        output="sparse" if schema.levels else "numpy",
+        ensure_full_rank=not formula["every_level"],
+        transform_state=copy.deepcopy(formula["transforms"]),
+        encoder_state={name: (kind, {"categories": list(each)}) for name, each in formula["categories"].items()},
+    )
+    spec, skipped = matrix.model_spec, int(formula["centred"])
+    terms = list(spec.column_names[skipped:])
+    if not formula["terms"]:
+        coded = {name: state["categories"] for name, (each, state) in spec.encoder_state.items() if each is kind}
+        learned = {"terms": terms, "transforms": dict(spec.transform_state), "categories": coded}
+        schema = replace(schema, features=len(terms), formula=formula | learned)
+    elif terms != formula["terms"]:
+        raise ValueError(f"The formula gives the terms {terms} for these rows, but had {formula['terms']}.")
+    return matrix.__wrapped__[:, skipped:], schema
+
+
+def encode(
+    numbers: Numeric, categoricals: dict[Hashable, Categorical], schema: Schema, unseen: str, present: Array | None
+) -> tuple[Numeric, Schema, bool]:
+    """As `levels.encode`. Transforms learn from the `present` rows, and `unseen` applies to those."""
+    codes = {name: column.codes(schema.levels[name], unseen, present) for name, column in categoricals.items()}
+    void = np.logical_or.reduce([numbers.nulls(), *(column.nulls() for column in categoricals.values())])
+    for each in codes.values() if present is None else ():
+        void |= each < 0
+    used = ~void if present is None else ~void & present
+    coded = {name: pd.Categorical.from_codes(each, schema.levels[name]) for name, each in codes.items()}
+    frame, marks = _frame(numbers, coded), np.where(void, np.nan, 0.0)
+    if not used.any():
+        if not schema.features:
+            raise ValueError("X has no usable rows to work the formula out on.")
+        return numeric(np.broadcast_to(marks[:, None], (len(marks), schema.features)), "X"), schema, True
+    matrix, schema = _apply(schema, frame if used.all() else frame[used])
+    if schema.features and not used.all():  # a row that does not count repeats another, so that it holds nothing bad
+        matrix = (matrix.tocsr() if schema.levels else matrix)[np.maximum(np.cumsum(used) - 1, 0)]
+        first = sparse.eye_array(1, schema.features)
+        matrix = matrix + (sparse.csr_array(marks[:, None]) @ first if schema.levels else marks[:, None])
+    X = sparse_numeric(matrix, "X") if schema.levels else numeric(np.asarray(matrix, float), "X")
+    X.names = tuple(schema.terms())
+    return X, schema, bool(void.any())
+
+
+def unite(schemas: list[Schema]) -> Schema:
+    """The schema of all the rows, from those that parts of them gave."""
+    first, levels = schemas[0], {}
+    assert first.formula
+    for schema in schemas:
+        assert schema.formula
+        if repr(schema.formula["transforms"]) != repr(first.formula["transforms"]):
+            learned = ", ".join(name for name, state in schema.formula["transforms"].items() if state)
+            raise ValueError(f"{learned} would have to learn from all the rows at once; make it a column first.")
+        levels = replace(first, levels=levels or first.levels).united_levels(schema.levels)
+    coded = {name: pd.Categorical([], each) for name, each in levels.items()}
+    frame = pd.DataFrame({name: coded.get(name, np.empty(0)) for name in first.names or ()})
+    categories = {
+        name: sorted({value for schema in schemas for value in schema.formula["categories"][name]})  # type: ignore[index]
+        for name in first.formula["categories"]
+    }
+    return _apply(
+        replace(first, levels=levels, formula=first.formula | {"terms": [], "categories": categories}), frame
+    )[1]

@@ -1,0 +1,29 @@
+"""Refusing a state that cannot fit in memory, before any time goes on it."""
+
+import functools
+
+_MOST_TERMS = 20_000  # one square of them takes 3 GB
+_NEGLIGIBLE = 2**27  # bytes
+
+
+@functools.cache
+def _memory() -> int:
+    import psutil
+
+    return int(psutil.virtual_memory().total)
+
+
+def require_room(terms: int, models: int = 1) -> None:
+    """Each model takes a triangle and a working copy of it, and a solve takes a few squares."""
+    need = 8 * terms**2 * (models + 4)
+    if need < _NEGLIGIBLE or (terms <= _MOST_TERMS and need <= _memory()):
+        return
+    subject, cure = (
+        (f"{models:,} models", "Fit the keys a part at a time, or use fewer columns or levels.")
+        if models > 1
+        else ("a model", "Use fewer columns or levels, or one call of fit with a penalty, which needs no such matrix.")
+    )
+    raise ValueError(
+        f"It would take about {need / 1e9:,.0f} GB to hold the matrices for {subject} of {terms:,} terms. The limits are "
+        f"{_MOST_TERMS:,} terms, and this machine's {_memory() / 1e9:,.0f} GB. {cure}"
+    )

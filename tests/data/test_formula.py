@@ -1,0 +1,141 @@
+import json
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+from sklearn.model_selection import cross_val_score
+
+import fastprob as fp
+from fastprob.data.formula import unite
+
+N = 300
+RNG = np.random.default_rng(6)
+TABLE = pd.DataFrame(
+    {
+        "x": RNG.normal(size=N),
+        "z": RNG.random(N) + 1,
+        "g": RNG.integers(1, 4, N),
+        "town": RNG.choice(["ely", "ayr", "rye"], N),
+        "small": RNG.integers(100, size=N).astype(np.int8),
+        "y": RNG.poisson(3, N) + 1,
+    }
+)
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "y ~ x + C(g) + x:z",
+        "y ~ x * town + C(g):z",
+        "np.log(y) ~ np.sqrt(z) + I(x**2) + C(x > 0)",
+        "y ~ center(x) + bs(z, df=4) + C(town, Sum)",
+        "y ~ C(town, Treatment('rye')) * C(g)",
+    ],
+)
+def test_formulas_match_statsmodels(formula, tmp_path):
+    ours, theirs = fp.LinearRegression(formula=formula).fit(TABLE), smf.ols(formula, TABLE).fit()
+    assert_allclose(np.sort(ours.summary().estimate), np.sort(theirs.params), atol=1e-10)
+    assert_allclose(np.sort(ours.summary().std_error), np.sort(theirs.bse), atol=1e-10)
+    assert ours.score(TABLE) == pytest.approx(theirs.rsquared)
+    ours.save(tmp_path / "model")
+    for model in ours, fp.load(tmp_path / "model"):  # one row has neither all the levels nor the same mean
+        assert_allclose(model.predict(TABLE[7:8].drop(columns="y")), theirs.fittedvalues[7:8])
+
+
+def test_a_glm_with_named_roles_and_a_dot():
+    table = TABLE[["x", "town", "z", "g", "y"]]
+    ours = fp.GLM("poisson", formula="y ~ .").fit(table, exposure="z", by="g")
+    part = table[table.g == 2]
+    theirs = smf.glm("y ~ x + town", part, family=sm.families.Poisson(), exposure=part.z).fit()
+    assert list(ours.terms_) == ["x", "town[T.ely]", "town[T.rye]"]
+    assert_allclose(ours.coef_[1], theirs.params[ours.terms_], atol=1e-7)
+    assert_allclose(ours.predict(part), theirs.fittedvalues, rtol=1e-7)
+
+
+def test_labels_outputs_and_penalties():
+    model = fp.LogisticRegression(formula="town ~ x + C(g)").fit(TABLE)
+    assert list(model.classes_) == ["ayr", "ely", "rye"]
+    assert list(model.terms_) == ["x", "C(g)[1]", "C(g)[2]", "C(g)[3]"]
+    both = fp.Ridge(formula="y + z ~ x").fit(TABLE)
+    assert_allclose(both.coef_, fp.Ridge().fit(TABLE[["x"]], TABLE[["y", "z"]]).coef_)
+
+
+def test_small_integers_do_not_overflow():
+    model = fp.LinearRegression(formula="y ~ I(small**2)").fit(TABLE)
+    assert_allclose(model.coef_, fp.LinearRegression().fit(TABLE[["small"]].astype(float) ** 2, TABLE.y).coef_)
+
+
+def test_no_intercept_gives_the_first_factor_every_level():
+    for formula in "y ~ town", "y ~ 0 + town":
+        model = fp.LinearRegression(formula=formula, fit_intercept=False).fit(TABLE)
+        assert_allclose(model.coef_, TABLE.groupby("town").y.mean())
+
+
+def test_streams_and_scikit_learn():
+    whole = fp.Ridge(formula="y ~ x * town").fit(TABLE)
+    first, second = (fp.Ridge(formula="y ~ x * town").fit(part) for part in (TABLE[:100], TABLE[100:]))
+    assert_allclose(first.merge(second).coef_, whole.coef_)
+    first.partial_fit(TABLE[100:-1]).learn_one(TABLE.iloc[-1].to_dict())
+    assert_allclose(first.coef_, whole.coef_)
+    with pytest.raises(ValueError, match="level 'york', but a formula's terms are fixed"):
+        first.partial_fit(TABLE.assign(town="york"))
+    assert_allclose(cross_val_score(whole, TABLE, TABLE.y), cross_val_score(whole, TABLE))
+    first, second = (fp.Ridge(formula="y ~ center(x)").fit(part) for part in (TABLE[:100], TABLE[100:]))
+    with pytest.raises(ValueError, match="different terms or transforms"):
+        first.merge(second)
+
+
+@pytest.mark.filterwarnings("ignore:.*rank.deficient")
+def test_the_schemas_of_parts_unite():
+    def schema(formula, table):
+        return fp.LinearRegression(formula=formula).fit(table)._schema
+
+    parts, formula = [TABLE[TABLE.town == town] for town in ("rye", "ayr", "ely")], "y ~ x * town + C(g > 1) + np.log(z)"
+    assert unite([schema(formula, part) for part in parts]).terms() == schema(formula, TABLE).terms()
+    with pytest.raises(ValueError, match=r"center\(x\) would have to learn from all the rows"):
+        unite([schema("y ~ center(x)", part) for part in parts])
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        ("y ~ x + nope", "lacks column 'nope', named in the formula"),
+        ("y ~ x +* z", "Cannot use the formula"),
+        ("y ~ x - 1", "pass fit_intercept=False"),
+        ("y ~ x | g", "use by="),
+        ("y ~ I(x - np.mean(x))", r"it holds np.mean\(x\)"),
+        ("y ~ I(x.shift())", "a term may use only"),
+        ("y ~ np.log(x)", r"NaN or null in column 'np.log\(x\)'"),
+        ("scale(y) ~ x", "depends on all the rows"),
+        ("y ~ 1", "0 feature"),
+        ("x", "requires y"),
+        (3, "must be text"),
+    ],
+)
+def test_bad_formulas(formula, message):
+    with pytest.raises(ValueError, match=message):
+        fp.Ridge(formula=formula).fit(TABLE)
+
+
+def test_bad_data():
+    with pytest.raises(ValueError, match="differs from the left side"):
+        fp.Ridge(formula="y ~ x").fit(TABLE, TABLE.z)
+    with pytest.raises(ValueError, match="must be a table"):
+        fp.Ridge(formula="y ~ x").fit(np.ones((3, 1)), np.ones(3))
+    with pytest.raises(ValueError, match="Cannot work out the formula"):
+        fp.Ridge(formula="y ~ C(g + 1)").fit(TABLE).predict(TABLE.assign(g=9))
+
+
+def test_a_saved_formula_cannot_run_code(tmp_path):
+    fp.Ridge(formula="y ~ I(x)").fit(TABLE).save(tmp_path / "model")
+    code = f"I(open({str(tmp_path / 'ran')!r}, 'w'))"
+    with zipfile.ZipFile(tmp_path / "model") as old, zipfile.ZipFile(tmp_path / "edited", "w") as new:
+        for name in old.namelist():
+            new.writestr(name, old.read(name).replace(b"I(x)", json.dumps(code)[1:-1].encode()))
+    with pytest.raises(ValueError, match="a term may use only"):
+        fp.load(tmp_path / "edited").predict(TABLE)
+    assert not (tmp_path / "ran").exists()
