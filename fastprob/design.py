@@ -28,8 +28,9 @@ class Design:
     X is checked here. With `drop`, a row that holds a null gets NaN from `times`, and elsewhere needs a factor of zero.
     """
 
-    def __init__(self, X: Numeric, drop: bool) -> None:
-        check_values(X, drop)
+    def __init__(self, X: Numeric, drop: bool, checked: bool = False) -> None:
+        if not checked:
+            check_values(X, drop)
         self.X, self.drop, self.entries, (self.rows, self.terms) = X, drop, X.entries or _NO_ENTRIES, X.shape
         places, blocks = [np.empty(0, int)], []
         for first, chunks in X.dense_blocks():
@@ -68,9 +69,8 @@ class Design:
             share(kernels.add_transposed, (firsts, lasts, sums), (factors, squared, *self.entries), cost)
         return np.asarray(sums.sum(axis=0)[SPARE:])
 
-    def _crossed(self, columns: list[Numeric], origin: Array, factors: Array, entries: Entries) -> Array:
-        blocks = [block for values in columns for block in values.blocks]
-        source, width = describe(blocks or [gap(self.rows, 0)], False, False)
+    def _crossed(self, origin: Array, factors: Array, entries: Entries) -> Array:
+        source, width = describe(self.dense.blocks or [gap(self.rows, 0)], False, False)
         shape = SPARE + self.terms * (entries is not _NO_ENTRIES) + 1, -(-(width + 1) // LANES) * LANES
         firsts, lasts, cost = self._pieces(shape[0] * shape[1], width)
         sums = np.zeros((len(firsts), *shape))
@@ -81,18 +81,16 @@ class Design:
         """factors @ (X - origin)"""
         sums = self._entry_sums(factors, False)
         if len(self.dense_terms):
-            sums[self.dense_terms] = self._crossed([self.dense], self.origin[self.dense_terms], factors, _NO_ENTRIES)[
-                0, :-1
-            ]
+            sums[self.dense_terms] = self._crossed(self.origin[self.dense_terms], factors, _NO_ENTRIES)[0, :-1]
         return sums
 
     def entry_squares(self, weights: Array) -> Array:
         """weights @ X**2 for the terms that have entries, and zero for the dense ones."""
         return self._entry_sums(weights, True)
 
-    def entries_by_columns(self, columns: list[Numeric], origin: Array, weights: Array) -> Array:
-        """The weighted products of each term's entries with [dense columns - their origin, 1]."""
-        return self._crossed(columns, origin, weights, self.entries)[:-1]
+    def entries_by_columns(self, means: Array, weights: Array) -> Array:
+        """The weighted products of each term's entries with [the dense columns - their means, 1]."""
+        return self._crossed(means, weights, self.entries)[:-1]
 
     @cached_property
     def _bounds(self) -> Array:

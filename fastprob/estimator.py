@@ -8,9 +8,12 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
+from fastprob_kernels.posterior import CENTRED, leverages
 from fastprob_kernels.prediction import NO_MODEL, PRIOR, predict
+from fastprob_kernels.statistic import MEAN
 from fastprob_kernels.status import RANK, STATUS
 
+from . import design_errors
 from .data import tidy
 from .data.batch import Batch, Missing
 from .data.containers import Array
@@ -18,6 +21,7 @@ from .data.keys import find, show
 from .data.numeric import Numeric, check_values
 from .data.schema import Schema
 from .data.terms import Coding
+from .design import Design
 from .fit import Fit
 from .rows import Rows
 from .status import name_statuses
@@ -265,8 +269,24 @@ def for_each_row(batch: Batch, kernel: Callable[..., int], *arguments: Any) -> N
             rows.refuse()
 
 
+def variances_of_means(batch: Batch, models: Array, posteriors: Array, width: int) -> Array:
+    """Of each row's fitted mean, per unit of noise."""
+    if batch.X.entries and not len(models) and 8 * batch.rows > width > 64:  # enough rows to pay for an inverse
+        variances = design_errors.leverages(Design(batch.X, batch.drop), posteriors[0], width, posteriors[0, CENTRED])
+        if variances is not None:
+            return variances
+    for_each_row(batch, leverages, models, posteriors, width, variances := np.empty(batch.rows))
+    return variances
+
+
 def predict_rows(batch: Batch, fit: Fit, models: Array) -> Array:
     """The linear predictor, by row and output."""
+    if batch.X.entries and not len(models):
+        design = Design(batch.X, batch.drop)
+        means = fit.records[0, MEAN : MEAN + fit.features] * fit.centred
+        design.origin[design.dense_terms] = means[design.dense_terms]
+        lines = [design.times(line[:-2], line[-1] - line[:-2] @ (means - design.origin)) for line in fit.solutions[0]]
+        return np.column_stack(lines)
     answers = np.empty((batch.rows, fit.solutions.shape[1]))
     for_each_row(batch, predict, models, fit.records, fit.solutions, fit.centred, answers)
     return answers

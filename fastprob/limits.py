@@ -24,6 +24,6 @@ def require_room(terms: int, models: int = 1) -> None:
         else ("a model", "Use fewer columns or levels, or one call of fit with a penalty, which needs no such matrix.")
     )
     raise ValueError(
-        f"It would take about {need / 1e9:,.0f} GB to hold the matrices for {subject} of {terms:,} terms. The limits are "
-        f"{_MOST_TERMS:,} terms, and this machine's {_memory() / 1e9:,.0f} GB. {cure}"
+        f"It would take about {need / 1e9:,.0f} GB to hold the matrices for {subject} of {terms:,} terms. "
+        f"The limits are {_MOST_TERMS:,} terms, and this machine's {_memory() / 1e9:,.0f} GB. {cure}"
     )

@@ -7,6 +7,7 @@ import numpy as np
 from fastprob_kernels import factors, moments
 from fastprob_kernels.statistic import COUNT, WEIGHT, record_size
 
+from .crossproducts import Group, factored_record
 from .data.containers import Array
 from .limits import require_room
 from .parallel import share
@@ -57,6 +58,10 @@ def refactor_by_qr(rows: Rows, records: Array, chosen: Array) -> None:
 
 def reduce_to_factors(rows: Rows) -> Array:
     """Each group's record, with a triangular factor for its body."""
+    if rows.by_design:
+        require_room(rows.width, len(rows.starts))
+        each = [factored_record(group, reduce_to_moments, reduce_to_factors) for group in Group.each(rows)]
+        return each[0][None] if len(each) == 1 else np.stack(each)
     records = reduce_to_moments(rows)
     unsafe = np.empty(len(records), bool)
     if share(factors.factorise, (records, unsafe), (rows.width,), solve_cost(rows.width)):

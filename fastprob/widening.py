@@ -2,14 +2,12 @@
 
 import numpy as np
 
-from fastprob_kernels.factors import reduce_by_qr
-from fastprob_kernels.source import describe
 from fastprob_kernels.statistic import MEAN, WEIGHT, body, position, record_size
 
+from .crossproducts import triangularise
 from .data.containers import Array
 from .data.keys import find
 from .data.schema import Schema
-from .rows import IN_ORDER
 
 
 def moves(old: Schema, new: Schema) -> tuple[Array, list[tuple[int, range]]]:
@@ -45,7 +43,5 @@ def widen_factors(records: Array, old: Schema, new: Schema) -> Array:
         varies = np.abs(share - share.round()) > 1e-14 * (1 + len(peers))
         result[:, MEAN + term] = np.where(varies, share, share.round())
         rows[:, :, term] = -rows[:, :, places[peers]].sum(axis=2) * varies[:, None]
-    starts, triangles = np.arange(count) * before, np.zeros_like(result)
-    reduce_by_qr(starts, starts + before, triangles, describe([[rows.reshape(-1, width)]], False, False)[0], IN_ORDER)
-    result[:, body(width) :] = triangles[:, body(width) :] * np.sqrt(before)
+    result[:, body(width) :] = triangularise(rows)
     return result

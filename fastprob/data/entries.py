@@ -18,7 +18,7 @@ def gap(rows: int, terms: int) -> list[Array]:
 
 
 def is_gap(chunks: list[Array]) -> bool:
-    return chunks[0].strides == (0, 0) and not (chunks[0].size and chunks[0][0, 0])
+    return chunks[0].strides == (0, 0) and not chunks[0][:1, :1].any()
 
 
 def from_codes(codes: Array) -> Entries:
@@ -64,6 +64,13 @@ def to_sparse(entries: Entries, shape: tuple[int, ...]) -> Any:
     codes = entries.terms.reshape(entries.per_row, -1).T
     starts = np.append(0, np.cumsum((codes >= 0).sum(axis=1)))
     return csr_array((np.ones(starts[-1]), codes[codes >= 0], starts), shape)
+
+
+def take_entries(entries: Entries, shape: tuple[int, ...], rows: Array | slice) -> Entries:
+    if entries.per_row:
+        return from_codes(np.ascontiguousarray(entries.terms.reshape(entries.per_row, -1)[:, rows]))
+    part = to_sparse(entries, shape)[rows]
+    return Entries(part.indptr.astype(np.int64, copy=False), part.indices.astype(np.int32, copy=False), part.data, 0)
 
 
 def null_rows(entries: Entries, rows: int) -> Array:

@@ -18,7 +18,7 @@ def _is_mapping(x: Any) -> bool:
 
 @functools.lru_cache(64)
 def _terms_by_value(schema: Schema) -> list[tuple[Hashable, int, dict[Any, int] | None]]:
-    """Each column's name and first term and, if it has levels, their terms. The reference's is a spare one at the end."""
+    """Each column's name and first term and, if it has levels, their terms. The reference gets a spare one."""
     columns: list[Any] = []
     for name, place in schema.places().items():
         levels = schema.levels[name].tolist() if name in schema.levels else None

@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 try:
-    import formulaic
+    import formulaic as formulaic
 except ImportError as error:
     raise ImportError('formula= needs formulaic: pip install "fastprob[formula]"') from error
 
 _CONTRASTS = "treatment", "sum", "helmert", "diff", "poly", "SAS"
 _FUNCTIONS = {
-    *"C I Q abs bs cc center cr cs exp exp10 exp2 log log10 log2 poly scale standardize".split(),
+    *("C", "I", "Q", "bs", "cc", "center", "cr", "cs", "poly", "scale", "standardize"),
+    *("abs", "exp", "exp10", "exp2", "log", "log10", "log2"),
     *("Treatment", "Sum", "Helmert", "Diff", "Poly", *(f"contr.{name}" for name in _CONTRASTS)),
     *(f"np.{name}" for name in dir(np) if isinstance(vars(np).get(name), np.ufunc) and not vars(np)[name].signature),
     *("np.where", "np.clip", "np.round", "np.pi", "np.e", "np.inf"),

@@ -1,7 +1,7 @@
 """A table's terms by a formula. formulaic is given clean columns, so that containers and unused categories do not show.
 
-A schema's `formula` holds the `text`, the columns `available` to a dot, the `terms`, whether they are `centred` and keep
-`every_level`, what `transforms` such as splines learned, and the `categories` of each factor.
+A schema's `formula` holds the `text`, the columns `available` to a dot, the `terms`, whether they are `centred` and
+keep `every_level`, what `transforms` such as splines learned, and the `categories` of each factor.
 """
 
 import copy
@@ -117,14 +117,14 @@ def encode(
 
 def unite(schemas: list[Schema]) -> Schema:
     """The schema of all the rows, from those that parts of them gave."""
-    first, levels = schemas[0], {}
+    first, levels = schemas[0], schemas[0].levels
     assert first.formula
     for schema in schemas:
         assert schema.formula
         if repr(schema.formula["transforms"]) != repr(first.formula["transforms"]):
             learned = ", ".join(name for name, state in schema.formula["transforms"].items() if state)
             raise ValueError(f"{learned} would have to learn from all the rows at once; make it a column first.")
-        levels = replace(first, levels=levels or first.levels).united_levels(schema.levels)
+        levels = replace(first, levels=levels).united_levels(schema.levels)
     coded = {name: pd.Categorical([], each) for name, each in levels.items()}
     frame = pd.DataFrame({name: coded.get(name, np.empty(0)) for name in first.names or ()})
     categories = {

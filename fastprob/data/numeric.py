@@ -10,7 +10,7 @@ import numpy as np
 from fastprob_kernels.source import CODES, Entries
 
 from .containers import Array, Series, as_frame, chunks_of, columns_of, holds_objects
-from .entries import from_sparse, is_gap, null_rows, to_sparse
+from .entries import from_sparse, gap, is_gap, null_rows, take_entries, to_sparse
 
 
 @dataclass(slots=True)
@@ -55,16 +55,33 @@ class Numeric:
 
     def take(self, rows: Array) -> Array:
         """A copy of these rows, as a matrix."""
-        taken = np.column_stack(
-            [(chunks[0] if len(chunks) == 1 else np.concatenate(chunks))[rows] for chunks in self.blocks]
-        )
-        return taken + to_sparse(self.entries, self.shape)[rows].toarray() if self.entries else taken
+        part = self.subset(rows)
+        taken = np.column_stack([chunks[0] for chunks in part.blocks])
+        return taken + to_sparse(part.entries, part.shape).toarray() if part.entries else taken
+
+    def subset(self, rows: Array | slice) -> "Numeric":
+        count = len(range(self.shape[0])[rows]) if isinstance(rows, slice) else len(rows)
+        blocks = [
+            gap(count, chunks[0].shape[1])
+            if self.entries and is_gap(chunks)
+            else [(chunks[0] if len(chunks) == 1 else np.concatenate(chunks))[rows]]
+            for chunks in self.blocks
+        ]
+        entries = self.entries and take_entries(self.entries, self.shape, rows)
+        return Numeric(self.argument, blocks, (count, *self.shape[1:]), self.names, entries)
 
     def to_numpy(self) -> Array:
         """A copy, as one array."""
         if self.entries:
             return self.take(np.arange(self.shape[0]))
         return np.column_stack([np.concatenate(chunks) for chunks in self.blocks]).reshape(self.shape)
+
+
+def side_by_side(parts: Sequence[Numeric]) -> Numeric:
+    """Only the first may have entries."""
+    width = sum(part.shape[1] if len(part.shape) == 2 else 1 for part in parts)
+    blocks = [chunks for part in parts for chunks in part.blocks]
+    return Numeric(parts[0].argument, blocks, (parts[0].shape[0], width), None, parts[0].entries)
 
 
 def _from_objects(array: Array, label: str) -> Array:

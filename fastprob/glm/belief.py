@@ -106,7 +106,7 @@ class Belief:
         return lines
 
     def widen(self, lines: Array, narrower: "Belief", places: Array) -> Array:
-        """Another belief's lines, whose slopes move to these places. No row has touched the rest: they are the prior's."""
+        """Another belief's lines, whose slopes move to these places. The other slopes keep their prior."""
         terms, (i, j) = np.append(0, places + 1), narrower._upper
         wider = np.tile(self.model[0], (len(lines), 1))
         wider[:, :MODE], wider[:, MODE + terms] = lines[:, :MODE], lines[:, MODE : MODE + narrower.terms]

@@ -11,8 +11,10 @@ from fastprob_kernels.families import BINOMIAL
 from fastprob_kernels.links import LOGIT
 from fastprob_kernels.newton_state import TOTALS, Problem
 
+from ..crossproducts import Group
 from ..data.containers import Array
 from ..rows import Rows
+from .design_pass import DesignPass
 
 State: TypeAlias = tuple[Array, Array, Array]  # each group's progress, vectors and factor
 Sums: TypeAlias = tuple[Array, Array, Array, Array]  # each group's first and last piece; the pieces' sums and totals
@@ -24,9 +26,25 @@ def parts_of(problem: Problem) -> newton.Parts:
     return newton.Parts(not (logistic or many) or None, many or None, problem.l1 > 0 or None)
 
 
+def _plan_by_design(rows: Rows, groups: Array, problem: Problem, shape: tuple[int, int]) -> Callable[[State], Sums]:
+    passes = [DesignPass(group, parts_of(problem).families) for group in Group.each(rows)]
+    sums, totals = np.zeros((len(groups), *shape)), np.empty((len(groups), TOTALS))
+
+    def evaluate(state: State) -> Sums:
+        progress, vectors, factors = state
+        for at, group in enumerate(groups):
+            with np.errstate(all="ignore"):  # a step that overflows is then cut back
+                passes[at](progress[group : group + 1], vectors[group], factors[group], sums[at], totals[at])
+        return np.arange(len(groups)), np.arange(len(groups)) + 1, sums, totals
+
+    return evaluate
+
+
 def plan_pass(rows: Rows, groups: Array, problem: Problem, state: State) -> Callable[[State], Sums]:
     """What makes the pass that each of these groups asks for. Its results are overwritten by its next call."""
     _, width, padded = state[2].shape
+    if rows.by_design and problem.classes == 1:
+        return _plan_by_design(rows.select(groups), groups, problem, (width + 1, padded))
     pieces, counts = rows.select(groups).pieces(max(rows.piece_rows // problem.classes, 16 * width))
     owners, lasts = np.repeat(groups, counts), np.cumsum(counts)
     sums, totals = np.empty((len(owners), width + 1, padded)), np.empty((len(owners), TOTALS))

@@ -9,10 +9,12 @@ from fastprob_kernels import refinement
 from fastprob_kernels.least_squares import PENDING_QR, factorise_and_solve, residual_products, solve_ridge
 from fastprob_kernels.moments import reduce_moments
 from fastprob_kernels.source import CODES, ROWS, describe
-from fastprob_kernels.statistic import LOG_WEIGHT, WEIGHT, record_size
+from fastprob_kernels.statistic import LOG_WEIGHT, MEAN, WEIGHT, record_size
 from fastprob_kernels.status import STATUS
 
+from ..crossproducts import Group
 from ..data.containers import Array
+from ..design import Design
 from ..fit import Fit, invert_records
 from ..parallel import share
 from ..passes import reduce_to_factors, reduce_to_moments, refactor_by_qr, solve_cost
@@ -35,7 +37,7 @@ def reduce_and_solve(
 ) -> tuple[Array, Array, Array, Array | None]:
     """Factored records, solutions and outcomes; then the models worth refining, or None if all were plainly ok."""
     width = rows.width
-    if not centred:
+    if not centred or rows.by_design:
         records = reduce_to_factors(rows)
         solutions, outcomes, delicate = solve(records, features, width, alpha, centred)
         return records, solutions, outcomes, np.flatnonzero(delicate)
@@ -74,6 +76,20 @@ def solve_small(X: Array, y: Array, alpha: float) -> "LeastSquaresFit | None":
     return LeastSquaresFit(None, records, solutions, outcomes, alpha, True)
 
 
+def _residual_sums(fit: "LeastSquaresFit", model: int, group: Group) -> Array:
+    """As the kernel's, from a design's products, in plain precision."""
+    design, weights = Design(group.columns[0], group.rows.drop, checked=True), group.factors()
+    means = fit.records[model, MEAN : MEAN + fit.features] * fit.centred
+    design.origin[design.dense_terms] = means[design.dense_terms]
+    sums = np.zeros((fit.solutions.shape[1], 2, fit.features + 1))
+    for own, solution, y in zip(sums[:, 0], fit.solutions[model], group.columns[1].columns(), strict=True):
+        fitted = design.times(solution[:-2], solution[-2] + solution[:-2] @ design.origin)
+        pulls = np.where(weights > 0, (y.to_numpy() - fitted) * weights, 0.0)
+        own[-1] = pulls.sum()
+        own[:-1] = design.transposed_times(pulls) - (means - design.origin) * own[-1]
+    return sums.reshape(len(sums), -1)
+
+
 def refine(fit: "LeastSquaresFit", rows: Rows, models: Array) -> None:
     """Win back the digits that ill-conditioning or a near-perfect fit cost, while the rows are at hand."""
 
@@ -87,7 +103,12 @@ def refine(fit: "LeastSquaresFit", rows: Rows, models: Array) -> None:
     for _ in range(_REFINEMENTS):
         if not len(models):
             return
-        sums = in_pieces(rows.select(models), reduce, refinement.merge_residual_sums)
+        if rows.by_design:
+            sums = np.array(
+                [_residual_sums(fit, *each) for each in zip(models, Group.each(rows.select(models)), strict=True)]
+            )
+        else:
+            sums = in_pieces(rows.select(models), reduce, refinement.merge_residual_sums)
         solutions, moving = fit.solutions[models], np.empty(len(models), bool)
         settings = fit.alpha, fit.centred, rows.width
         share(refinement.correct, (fit.records[models], solutions, sums, moving), settings, solve_cost(rows.width))

@@ -11,6 +11,7 @@ from fastprob_kernels.statistic import record_size
 from ..data.batch import Batch
 from ..data.containers import Array
 from ..data.numeric import Numeric
+from ..limits import require_room
 from ..parallel import share
 from ..passes import reduce_to_factors, solve_cost
 from ..rows import Rows, positions_within
@@ -114,6 +115,7 @@ def _reduce_labelled(rows: Rows, labels: Array, folds: int) -> Array:
 
 def _reduce_spans(rows: Rows, bounds: Array, order: Array) -> Array:
     starts, stops = bounds[:, :-1], bounds[:, 1:]
+    require_room(rows.width, 2 * starts.size)
     records, used = np.zeros((*starts.shape, record_size(rows.width))), stops > starts
     if used.any():
         records[used] = reduce_to_factors(rows.regrouped(starts[used], stops[used], order))

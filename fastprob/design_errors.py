@@ -1,0 +1,119 @@
+"""Leverages and robust covariances for terms that are mostly zero, from a `Design` and the curvature's inverse."""
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import lapack
+
+from fastprob_kernels.host import LANES
+from fastprob_kernels.newton_state import Problem
+from fastprob_kernels.scores import score_rows
+from fastprob_kernels.statistic import MEAN, WEIGHT
+from fastprob_kernels.status import RANK_DEFICIENT, STATUS
+
+from .crossproducts import Group, Products, square_of
+from .data.containers import Array
+from .data.entries import to_sparse
+from .design import Design
+from .fit import Fit, invert_records
+from .passes import reduce_to_moments
+
+
+def inverse_of(factor: Array) -> Array:
+    """Of factor.T @ factor."""
+    triangle = lapack.dpotri(factor.T, lower=True)[0]
+    return np.asarray(triangle + np.tril(triangle, -1).T)
+
+
+def shift(inverse: Array, shifts: Array) -> Array:
+    """A form in [1, X - origin - shifts], restated in place for [1, X - origin]."""
+    inverse[0] -= shifts @ inverse[1:]
+    inverse[:, 0] -= inverse[:, 1:] @ shifts
+    return inverse
+
+
+def _covariance(design: Design, factor: Array, means: Array, centred: float, weight: float) -> Array:
+    """Of the level at the design's origin, which is set here, and the slopes."""
+    design.origin[design.dense_terms] = means[design.dense_terms]
+    inverse = np.zeros((design.terms + 1,) * 2)
+    inverse[0, 0], inverse[1:, 1:] = centred, inverse_of(factor)
+    return np.asarray(shift(inverse, means - design.origin) / weight)
+
+
+def leverages(design: Design, posterior: Array, width: int, centred: float) -> Array | None:
+    """As the kernel of that name, or None if the posterior is too near singular for its inverse to be of use."""
+    factor = square_of(posterior, width, design.terms)
+    if not (np.diagonal(factor) > 1e-4 * np.linalg.norm(factor, axis=0)).all():
+        return None
+    return design.quadratic(
+        _covariance(design, factor, posterior[MEAN : MEAN + design.terms], centred, posterior[WEIGHT])
+    )
+
+
+def _curvature_factor(fit: Fit, model: int, width: int) -> Array:
+    """With the means in it if there is no intercept, and a row to hold each null direction."""
+    record, features = fit.records[model], fit.features
+    rows = [square_of(record, width, features), *[record[None, MEAN : MEAN + features]] * (not fit.centred)]
+    if fit.outcomes[model, STATUS] == RANK_DEFICIENT:
+        nulls = invert_records(record[None], width, features, 0.0, fit.centred, nulls=True)[2][0]
+        rows.append(nulls[nulls.any(axis=1)])
+    return rows[0] if len(rows) == 1 else np.asarray(np.linalg.qr(np.vstack(rows), mode="r"))
+
+
+def influence_products(
+    group: Group,
+    fit: Fit,
+    place: tuple[int, int, int],
+    problem: Problem,
+    scale: float,
+    exponent: int,
+    clusters: Array | None,
+) -> Array:
+    """As the kernel `sum_influences`, but whole and not in units. `place` is the model, the output and the record's width."""
+    (model, output, width), design = place, Design(group.columns[0], group.rows.drop, checked=True)
+    record, solution, weights = fit.records[model], fit.solutions[model, output], group.factors()
+    means = record[MEAN : MEAN + design.terms] * fit.centred
+    covariance = _covariance(design, _curvature_factor(fit, model, width), means, fit.centred, record[WEIGHT])
+
+    columns = np.zeros((2, -(-design.rows // LANES) * LANES))
+    scores, information = columns[:, : design.rows]
+    scores[:] = design.times(solution[:-2], solution[-1] - solution[:-2] @ (means - design.origin))
+    scores += group.columns[2].to_numpy() if problem.offset else 0.0
+    information[:] = group.columns[1].to_numpy()
+    score_rows(columns[0], columns[1], scale, problem)
+    if exponent > 0:
+        left = 1 - weights * information * design.quadratic(covariance)
+        scores /= np.where(left > 1e-10, left, np.nan) ** (exponent / 2)
+    scores = np.where(weights > 0, scores * weights, 0.0)
+    if not np.isfinite(scores).all():
+        return np.full_like(covariance, np.nan)
+
+    # The influences on the slopes, and then on the intercept, of a score at [1, X - origin]
+    influence = np.vstack([covariance[1:], covariance[0] - design.origin @ covariance[1:]])
+    meat = _row_products(group, design, scores) if clusters is None else _cluster_products(design, scores, clusters)
+    return np.asarray(influence @ meat @ influence.T)
+
+
+def _row_products(group: Group, design: Design, scores: Array) -> Array:
+    products = Products(
+        group._replace(weights=scores**2), design, square := np.zeros((design.terms,) * 2), reduce_to_moments
+    )
+    offsets = products.means - design.origin
+    products.finish(offsets, np.ones(design.terms))
+    return np.asarray(np.block([[1.0, offsets], [offsets[:, None], square + np.triu(square, 1).T]]) * products.weight)
+
+
+def _cluster_products(design: Design, scores: Array, clusters: Array) -> Array:
+    used = np.flatnonzero(scores)
+    members = sparse.csr_array((scores[used], (clusters[used], used)), (clusters.max() + 1, design.rows))
+    dense = [np.ones(design.rows), *(column.to_numpy() for column in design.dense.columns())]
+    origins, places = np.append(0, design.origin[design.dense_terms]), np.append(0, design.dense_terms + 1)
+    lines = np.column_stack([members @ (column - origin) for column, origin in zip(dense, origins, strict=True)])
+    sums = members @ to_sparse(design.entries, (design.rows, design.terms))
+    meat = np.zeros((design.terms + 1,) * 2)
+    if sums.nnz > 0.05 * sums.shape[0] * sums.shape[1]:  # few clusters, each with much of the terms
+        sums = sums.toarray()
+    meat[1:, 1:] += sums.T @ sums
+    meat[1:, places] = sums.T @ lines
+    meat[places, 1:] = meat[1:, places].T
+    meat[np.ix_(places, places)] = lines.T @ lines
+    return meat
