@@ -40,15 +40,13 @@ class Group(NamedTuple):
 
     @staticmethod
     def _of(rows: Rows, group: int) -> "Group":
-        start, stop, inputs = int(rows.starts[group]), int(rows.stops[group]), rows.inputs
-        if len(rows.order) or stop - start < inputs[0].shape[0]:
-            inputs = [
-                values.subset(rows.order[start:stop] if len(rows.order) else slice(start, stop)) for values in inputs
-            ]
+        count, inputs, members = rows.stops[group] - rows.starts[group], rows.inputs, rows.members(group)
+        if len(rows.order) or count < inputs[0].shape[0]:
+            inputs = [values.subset(members) for values in inputs]
         weights = inputs[-1].to_numpy().astype(float, copy=False) if rows.weighted else None
         if rows.drop and (null := np.logical_or.reduce([values.nulls() for values in inputs])).any():
             weights = np.where(null, 0.0, 1.0 if weights is None else weights)
-        whole = rows.regrouped(ZERO, np.array([stop - start]), IN_ORDER)
+        whole = rows.regrouped(ZERO, np.array([count]), IN_ORDER)
         return Group(whole, inputs[: len(inputs) - rows.weighted], weights)
 
     def reading(self, columns: list[Numeric]) -> Rows:

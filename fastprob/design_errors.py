@@ -68,7 +68,7 @@ def influence_products(
     exponent: int,
     clusters: Array | None,
 ) -> Array:
-    """As the kernel `sum_influences`, but whole and not in units. `place` is the model, the output and the record's width."""
+    """As the kernel `sum_influences`, whole and not in units. `place` is the model, output and record's width."""
     (model, output, width), design = place, Design(group.columns[0], group.rows.drop, checked=True)
     record, solution, weights = fit.records[model], fit.solutions[model, output], group.factors()
     means = record[MEAN : MEAN + design.terms] * fit.centred

@@ -9,11 +9,13 @@ from fastprob_kernels.sandwich import CLUSTERED, sum_influences
 from fastprob_kernels.statistic import MEAN, WEIGHT
 from fastprob_kernels.status import RANK
 
+from .crossproducts import Group
 from .data.batch import Batch
 from .data.containers import Array
 from .data.grouping import Grouping
 from .data.keys import key_columns
 from .data.numeric import numeric
+from .design_errors import influence_products
 from .fit import Fit, Robust
 from .moments import square_positions
 from .passes import reduce_to_moments
@@ -42,8 +44,9 @@ class _Cells:
         codes = clusters.expand(np.arange(len(clusters.keys)))
         if (lost := present & (codes < 0)).any():
             raise ValueError(f"cluster has a NaN or null in row {lost.argmax()}; every row that is used needs one.")
+        self.codes = codes
         if batch.grouping:
-            codes += batch.grouping.expand(np.arange(len(batch.grouping.keys))) * len(clusters.keys)
+            codes = codes + batch.grouping.expand(np.arange(len(batch.grouping.keys))) * len(clusters.keys)
         cells = Grouping(key_columns(np.where(present, codes, -1), "cluster"))
         (starts, stops, order), kept = cells.spans, cells.keys >= 0
         self.rows, self.groups = (
@@ -81,6 +84,14 @@ def sandwich(
     units = fit.unit_errors[:, None, :] * np.where(fit.noise > 0, fit.noise, 1.0)[:, :, None]
     products = np.empty((count, len(outputs), terms, terms))
     for output, rows in enumerate(outputs):
+        if rows.by_design:
+            for model, group in enumerate(Group.each(rows)):
+                clusters = cells and cells.codes[rows.members(model)]
+                found = influence_products(
+                    group, fit, (model, output, width), problem, scales[model], _EXPONENTS[cov_type], clusters
+                )
+                products[model, output] = found / np.outer(units[model, output], units[model, output])
+            continue
         spans = rows.regrouped(cells.rows.starts, cells.rows.stops, cells.rows.order) if cells else rows
         pieces, counts = spans.pieces()
         sums = np.empty((len(pieces.starts), 1 if cells else terms, terms))

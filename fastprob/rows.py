@@ -67,6 +67,10 @@ class Rows:
         rows._span(starts, stops, self.order if order is None else order)
         return rows
 
+    def members(self, group: int) -> Array | slice:
+        span = slice(int(self.starts[group]), int(self.stops[group]))
+        return self.order[span] if len(self.order) else span
+
     def select(self, groups: Array) -> "Rows":
         return self.regrouped(self.starts[groups], self.stops[groups])
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastprob_kernels.families import MULTINOMIAL, has_shape
 from fastprob_kernels.newton_state import MEASURES
-from fastprob_kernels.posterior import draw_coefficients, leverages
+from fastprob_kernels.posterior import draw_coefficients
 from fastprob_kernels.statistic import body
 from fastprob_kernels.status import ITERATIONS
 
@@ -16,7 +16,7 @@ from ..data.containers import Array
 from ..data.grouping import is_lone, selected_keys
 from ..data.numeric import Numeric
 from ..data.schema import Schema
-from ..estimator import Unseen, check_number, for_each_row, predict_rows, unseen_key
+from ..estimator import Unseen, check_number, predict_rows, unseen_key, variances_of_means
 from ..fit import Robust
 from ..limits import require_room
 from ..pooling.fit import Poolable, check_pooling
@@ -141,8 +141,8 @@ class NewtonModel(Poolable):
         """The fit, and each row's model, eta and eta's posterior standard deviation. There is one class."""
         fit, models = self._models(batch, self._fit_for(batch.keys, time), unseen)
         assert isinstance(fit, NewtonFit)
-        etas, variances = predict_rows(batch, fit, models)[:, 0], np.empty(batch.rows)
-        for_each_row(batch, leverages, models, fit.posteriors, fit.features + 1, variances)
+        etas = predict_rows(batch, fit, models)[:, 0]
+        variances = variances_of_means(batch, models, fit.posteriors, fit.features + 1)
         variances[np.isnan(etas)] = np.nan
         picks = np.maximum(models, 0) if len(models) else np.zeros(batch.rows, int)
         return fit, picks, etas, np.sqrt(variances) * fit.noise[picks, 0]

@@ -92,6 +92,15 @@ def test_clustered_errors(model, by):
     compare(model, TABLE, COUNTS, 1e-6, cluster=np.arange(N) // 30, sample_weight=WEIGHTS, by=by)
 
 
+@pytest.mark.parametrize(
+    "model", [fp.GLM("poisson"), fp.GLM("poisson", prior=Gaussian(), fit_intercept=False)], ids=repr
+)
+def test_intervals(model):
+    ours = clone(model).fit(TABLE, COUNTS)
+    X = one_hot(TABLE, ours.terms_)
+    assert_allclose(ours.predict_interval(TABLE), clone(model).fit(X, COUNTS).predict_interval(X), rtol=1e-6)
+
+
 HARD = {
     "nested": TABLE.assign(chain=pd.Categorical(SHOP // 5)),
     "constant within shops": TABLE.assign(area=np.sqrt(SHOP)),
