@@ -16,6 +16,9 @@ from .data.entries import to_sparse
 from .design import Design
 from .fit import Fit, invert_records
 from .passes import reduce_to_moments
+from .rows import Rows
+
+_MOST_INFLATION = 1e8  # of a variance by collinearity; products with the inverse lose as many digits
 
 
 def inverse_of(factor: Array) -> Array:
@@ -31,22 +34,22 @@ def shift(inverse: Array, shifts: Array) -> Array:
     return inverse
 
 
-def _covariance(design: Design, factor: Array, means: Array, centred: float, weight: float) -> Array:
-    """Of the level at the design's origin, which is set here, and the slopes."""
+def _covariance(design: Design, factor: Array, means: Array, centred: float, weight: float) -> Array | None:
+    """Of the level at the design's origin, which is set here, and the slopes. None if it is too near singular."""
     design.origin[design.dense_terms] = means[design.dense_terms]
     inverse = np.zeros((design.terms + 1,) * 2)
     inverse[0, 0], inverse[1:, 1:] = centred, inverse_of(factor)
+    inflations = np.diagonal(inverse)[1:] * np.einsum("ij,ij->j", factor, factor)
+    if not (np.diagonal(factor).all() and (inflations < _MOST_INFLATION).all()):
+        return None
     return np.asarray(shift(inverse, means - design.origin) / weight)
 
 
 def leverages(design: Design, posterior: Array, width: int, centred: float) -> Array | None:
-    """As the kernel of that name, or None if the posterior is too near singular for its inverse to be of use."""
-    factor = square_of(posterior, width, design.terms)
-    if not (np.diagonal(factor) > 1e-4 * np.linalg.norm(factor, axis=0)).all():
-        return None
-    return design.quadratic(
-        _covariance(design, factor, posterior[MEAN : MEAN + design.terms], centred, posterior[WEIGHT])
-    )
+    """As the kernel of that name. None if an inverse would lose too much."""
+    factor, means = square_of(posterior, width, design.terms), posterior[MEAN : MEAN + design.terms]
+    covariance = _covariance(design, factor, means, centred, posterior[WEIGHT])
+    return None if covariance is None else design.quadratic(covariance)
 
 
 def _curvature_factor(fit: Fit, model: int, width: int) -> Array:
@@ -60,37 +63,51 @@ def _curvature_factor(fit: Fit, model: int, width: int) -> Array:
 
 
 def influence_products(
-    group: Group,
+    rows: Rows,
     fit: Fit,
-    place: tuple[int, int, int],
+    output: int,
+    width: int,
     problem: Problem,
-    scale: float,
     exponent: int,
+    scales: Array,
     clusters: Array | None,
-) -> Array:
-    """As the kernel `sum_influences`, whole and not in units. `place` is the model, output and record's width."""
-    (model, output, width), design = place, Design(group.columns[0], group.rows.drop, checked=True)
-    record, solution, weights = fit.records[model], fit.solutions[model, output], group.factors()
-    means = record[MEAN : MEAN + design.terms] * fit.centred
-    covariance = _covariance(design, _curvature_factor(fit, model, width), means, fit.centred, record[WEIGHT])
+) -> Array | None:
+    """As the kernel `sum_influences`, by model, whole and not in units. None if an inverse would lose too much."""
+    products = []
+    for model, group in enumerate(Group.each(rows)):
+        design, record = Design(group.columns[0], rows.drop, checked=True), fit.records[model]
+        means, solution = record[MEAN : MEAN + design.terms] * fit.centred, fit.solutions[model, output]
+        covariance = _covariance(design, _curvature_factor(fit, model, width), means, fit.centred, record[WEIGHT])
+        if covariance is None:
+            return None
+        etas = design.times(solution[:-2], solution[-1] - solution[:-2] @ (means - design.origin))
+        scores = _scores(group, design, etas, covariance, problem, scales[model], exponent)
+        if not np.isfinite(scores).all():
+            products.append(np.full_like(covariance, np.nan))
+            continue
+        if clusters is None:
+            meat = _row_products(group, design, scores)
+        else:
+            meat = _cluster_products(design, scores, clusters[rows.members(model)])
+        # On the slopes, and then on the intercept, of a score at [1, X - origin]
+        influence = np.vstack([covariance[1:], covariance[0] - design.origin @ covariance[1:]])
+        products.append(influence @ meat @ influence.T)
+    return np.array(products)
 
+
+def _scores(
+    group: Group, design: Design, etas: Array, covariance: Array, problem: Problem, scale: float, exponent: int
+) -> Array:
+    weights = group.factors()
     columns = np.zeros((2, -(-design.rows // LANES) * LANES))
     scores, information = columns[:, : design.rows]
-    scores[:] = design.times(solution[:-2], solution[-1] - solution[:-2] @ (means - design.origin))
-    scores += group.columns[2].to_numpy() if problem.offset else 0.0
+    scores[:] = etas + (group.columns[2].to_numpy() if problem.offset else 0.0)
     information[:] = group.columns[1].to_numpy()
     score_rows(columns[0], columns[1], scale, problem)
     if exponent > 0:
         left = 1 - weights * information * design.quadratic(covariance)
         scores /= np.where(left > 1e-10, left, np.nan) ** (exponent / 2)
-    scores = np.where(weights > 0, scores * weights, 0.0)
-    if not np.isfinite(scores).all():
-        return np.full_like(covariance, np.nan)
-
-    # The influences on the slopes, and then on the intercept, of a score at [1, X - origin]
-    influence = np.vstack([covariance[1:], covariance[0] - design.origin @ covariance[1:]])
-    meat = _row_products(group, design, scores) if clusters is None else _cluster_products(design, scores, clusters)
-    return np.asarray(influence @ meat @ influence.T)
+    return np.where(weights > 0, scores * weights, 0.0)
 
 
 def _row_products(group: Group, design: Design, scores: Array) -> Array:

@@ -9,7 +9,6 @@ from fastprob_kernels.sandwich import CLUSTERED, sum_influences
 from fastprob_kernels.statistic import MEAN, WEIGHT
 from fastprob_kernels.status import RANK
 
-from .crossproducts import Group
 from .data.batch import Batch
 from .data.containers import Array
 from .data.grouping import Grouping
@@ -85,13 +84,10 @@ def sandwich(
     products = np.empty((count, len(outputs), terms, terms))
     for output, rows in enumerate(outputs):
         if rows.by_design:
-            for model, group in enumerate(Group.each(rows)):
-                clusters = cells and cells.codes[rows.members(model)]
-                found = influence_products(
-                    group, fit, (model, output, width), problem, scales[model], _EXPONENTS[cov_type], clusters
-                )
-                products[model, output] = found / np.outer(units[model, output], units[model, output])
-            continue
+            how, clusters = (output, width, problem, _EXPONENTS[cov_type]), cells.codes if cells else None
+            if (found := influence_products(rows, fit, *how, scales, clusters)) is not None:
+                products[:, output] = found / units[:, output, :, None] / units[:, output, None, :]
+                continue
         spans = rows.regrouped(cells.rows.starts, cells.rows.stops, cells.rows.order) if cells else rows
         pieces, counts = spans.pieces()
         sums = np.empty((len(pieces.starts), 1 if cells else terms, terms))

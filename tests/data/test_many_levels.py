@@ -178,7 +178,7 @@ def test_sparse_formats(X):
 def test_bad_sparse_values_are_named():
     X = MATRIX.tolil()
     X[17, 3] = np.inf
-    with pytest.raises(ValueError, match="infinity .* column 3, row 17"):
+    with pytest.raises(ValueError, match=r"infinity .* column 3, row 17"):
         fp.Ridge().fit(X, COUNTS[:3000])
     with pytest.raises(ValueError, match="only as a regression's X"):
         fp.Moments().update(X)
