@@ -13,9 +13,10 @@ from .data.containers import Array
 from .data.events import as_row, one_row, one_value
 from .data.schema import Schema
 from .forgetting import Forgetting, age_batch
+from .partitions.streams import learn_rows
 from .passes import reduce_to_moments
 from .rows import Rows
-from .stream import Algebra
+from .stream import Algebra, Stream
 from .streaming import StreamingModel
 
 
@@ -24,8 +25,9 @@ class RowStream(StreamingModel):
 
     _event_kernel: Any
 
-    def _learn(self, X: Any, sample_weight: Any, by: Any, time: Any) -> Batch:
-        raise NotImplementedError
+    def _learn(self, X: Any, sample_weight: Any, by: Any, time: Any) -> Stream | None:
+        """Returns what was added."""
+        return learn_rows(self, X, {"sample_weight": sample_weight, "by": by, "time": time})
 
     def learn_one(self, x: Any, key: Any = None, *, time: Any = None) -> Self:
         """Add one row: a number, a sequence, or a mapping from column names."""
@@ -58,15 +60,13 @@ class MomentStream(RowStream):
         self._learn(X, sample_weight, by, time)
         return self
 
-    def _learn(self, X: Any, sample_weight: Any, by: Any, time: Any) -> Batch:
-        stream, forgetting = self._stream, self._forgetting()
-        given = {"sample_weight": sample_weight, "by": by, "time": time}
-        batch = Batch(self, X, given, stream.schema if stream else None, True, flat=True)
+    def _summarise(self, X: Any, given: dict[str, Any], schema: Schema | None) -> Stream | None:
+        forgetting, batch = Forgetting.of(self.decay, self.half_life), Batch(self, X, given, schema, True, flat=True)
         self._check_batch(batch)
-        if batch.rows:
-            ages = age_batch(forgetting, batch)
-            self._add(self._new_stream(batch, reduce_to_moments(Rows(batch), self._diagonal), ages))
-        return batch
+        if not batch.rows:
+            return None
+        ages = age_batch(forgetting, batch)
+        return self._new_stream(batch, reduce_to_moments(Rows(batch), self._diagonal), ages)
 
 
 class MomentQueries:

@@ -4,8 +4,10 @@ import functools
 import operator
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -18,6 +20,7 @@ Result = TypeVar("Result")
 WORTH_SHARING = 3e5  # below this, waking a thread costs more than it saves
 _SHORTEST_TASK, _LONGEST_TASK = 1e5, 5e7  # Ctrl-C waits for the tasks under way
 _chosen_threads: int | None = None
+_alone = ContextVar("alone", default=False)
 
 
 @functools.cache
@@ -31,7 +34,17 @@ def _default_threads() -> int:
 
 def get_num_threads() -> int:
     """The number of threads that a large call uses."""
-    return _chosen_threads or _default_threads()
+    return 1 if _alone.get() else _chosen_threads or _default_threads()
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """For the calling thread alone, when it is one of another pool's."""
+    token = _alone.set(True)
+    try:
+        yield
+    finally:
+        _alone.reset(token)
 
 
 def set_num_threads(threads: int | None) -> None:

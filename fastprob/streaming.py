@@ -27,6 +27,7 @@ class StreamingModel(Saveable):
 
     _algebra: ClassVar[Algebra]
     _stream: Stream | None = None
+    _sees_a_part = False  # of partitioned data, so that a batch may lack weight, or terms
 
     def _settings(self) -> dict[str, Any]:
         """The parameters that may not change while the model learns. The stream keeps a copy."""
@@ -35,6 +36,13 @@ class StreamingModel(Saveable):
     def _shape(self, schema: Schema) -> tuple[int, int]:
         """The number of columns that a record describes, and its size."""
         raise NotImplementedError
+
+    def _summarise(self, X: Any, given: dict[str, Any], schema: Schema | None) -> Stream | None:
+        """A new stream of these rows, if there are any. The model does not change."""
+        raise NotImplementedError
+
+    def _check_stream(self, stream: Stream) -> None:
+        """Raise if the settings do not suit the columns."""
 
     def _current(self) -> Stream | None:
         return self._stream

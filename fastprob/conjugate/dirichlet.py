@@ -11,6 +11,8 @@ from ..data.batch import Batch
 from ..data.containers import Array, as_frame
 from ..data.grouping import Grouping
 from ..data.keys import key_columns, plain_values, show
+from ..data.schema import Schema
+from ..stream import Stream
 from .base import ExponentialFamily, is_count
 from .comparing import maximise_evidence
 from .sums import OneHot, add_to
@@ -47,22 +49,23 @@ class DirichletCategorical(ExponentialFamily):
 
     def update(self, x: Any, sample_weight: Any = None, by: Any = None, time: Any = None, **extras: Any) -> Self:
         """Add observations: 1-D codes or labels, or 2-D rows of counts."""
+        return super().update(x, sample_weight, by, time, **extras)
+
+    def _summarise(self, X: Any, given: dict[str, Any], schema: Schema | None) -> Stream | None:
+        x = X
         table: Any = as_frame(x, "x") if self._codes else None
         if table is not None and len(table.shape) == 2:
-            roles = [[role] if isinstance(role, str) else role for role in (sample_weight, by, time)]
+            roles = [[role] if isinstance(role, str) else role for role in given.values()]
             named = {name for role in roles if isinstance(role, list) for name in role if isinstance(name, str)}
             if len(rest := [name for name in table.columns if name not in named]) == 1:  # a column of labels
-                x, (sample_weight, by, time) = (
-                    table[rest[0]],
-                    (_column(table, role) for role in (sample_weight, by, time)),
-                )
+                x, given = table[rest[0]], {name: _column(table, role) for name, role in given.items()}
         if self._codes and len(frame.shape if (frame := as_frame(x, "x")) is not None else plain_values(x).shape) == 1:
             grouping = Grouping(key_columns(x, "x"))
             if unknown := [label for label in grouping.keys if label not in self._codes]:
                 raise ValueError(f"x holds the label {show(unknown[0])}, but the categories are {list(self._codes)}.")
             codes = grouping.expand(np.array([self._codes[label] for label in grouping.keys], int))
             x = np.where(codes < 0, np.nan, codes)
-        return super().update(x, sample_weight, by, time, **extras)
+        return super()._summarise(x, given, schema)
 
     def learn_one(self, x: Any, key: Any = None, *, time: Any = None, **extras: Any) -> Self:
         """Add one code or label, or one row of counts."""

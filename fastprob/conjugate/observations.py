@@ -11,8 +11,10 @@ from fastprob_kernels.sums import merge_sums
 from ..data.batch import Batch, Missing
 from ..data.containers import Array
 from ..data.events import one_row, one_value
+from ..data.schema import Schema
 from ..forgetting import Forgetting, age_batch, refuse_if_forgetful
-from ..stream import Algebra
+from ..partitions.streams import learn_rows
+from ..stream import Algebra, Stream
 from ..streaming import StreamingModel
 from .sums import add_to, sum_statistics
 
@@ -47,18 +49,19 @@ class ObservationStream(StreamingModel):
     def update(self, x: Any, sample_weight: Any = None, by: Any = None, time: Any = None, **extras: Any) -> Self:
         """Add observations. A weight is a number of repeats. Nothing changes if any is outside the support."""
         self._check_extras(extras)
-        stream, forgetting = self._stream, self._forgetting()
         given = {"sample_weight": sample_weight, "by": by, "time": time, **dict.fromkeys(self._extras), **extras}
-        batch = Batch(
-            self, x if hasattr(x, "__len__") else [x], given, stream.schema if stream else None, True, flat=True
-        )
+        learn_rows(self, x, given)
+        return self
+
+    def _summarise(self, X: Any, given: dict[str, Any], schema: Schema | None) -> Stream | None:
+        batch = Batch(self, X if hasattr(X, "__len__") else [X], given, schema, True, flat=True)
         batch.X.argument = "x"
         self._check_batch(batch)
-        if batch.rows:
-            columns = {name: batch.per_row(given[name], name) for name in self._extras if given[name] is not None}
-            ages = age_batch(forgetting, batch, *columns.values())
-            self._add(self._new_stream(batch, sum_statistics(self, batch, columns, self._shape(batch.schema)[1]), ages))
-        return self
+        if not batch.rows:
+            return None
+        columns = {name: batch.per_row(given[name], name) for name in self._extras if given[name] is not None}
+        ages = age_batch(Forgetting.of(self.decay, self.half_life), batch, *columns.values())
+        return self._new_stream(batch, sum_statistics(self, batch, columns, self._shape(batch.schema)[1]), ages)
 
     def _check_extras(self, extras: dict[str, Any]) -> None:
         for name in extras:

@@ -37,7 +37,8 @@ class Batch:
     gains the batch's new levels.
     """
 
-    __slots__ = ("X", "drop", "grouping", "keys", "rows", "schema", "time", "weights", "y")
+    __slots__ = ("X", "drop", "grouping", "keys", "partial", "rows", "schema", "time", "weights", "y")
+    schema: Schema
 
     def __init__(
         self,
@@ -52,6 +53,7 @@ class Batch:
         if model.missing not in ("raise", "drop"):
             raise ValueError(f'missing must be "raise" or "drop", not {model.missing!r}.')
         self.drop: bool = model.missing == "drop"
+        self.partial: bool = getattr(model, "_sees_a_part", False)
         table: Any = None if type(X) is np.ndarray else as_frame(X, "X")
         if table is not None or len([value for value in given.values() if value is not None]) > 1:
             check_alignment({"X": X, **given})
@@ -63,7 +65,7 @@ class Batch:
         if schema and schema.features and features != schema.features and not schema.expands:
             name = type(model).__name__
             raise ValueError(f"X has {features} features, but {name} is expecting {schema.features} features as input.")
-        if not features:
+        if not features and not (self.partial and self.schema.expands):
             raise ValueError(f"X has 0 feature(s) (shape={self.X.shape}) while a minimum of 1 is required.")
         if learning and schema and schema.features and self.X.names and not schema.names:
             self.schema = replace(schema, names=self.X.names)  # so that later tables are matched by name
@@ -205,7 +207,7 @@ class Batch:
 
     def _read_weights(self, value: Any) -> Numeric:
         weights = self.per_row(value, "sample_weight")
-        if self.rows and not any(chunk[:64].any() or chunk.any() for chunk in weights.blocks[0]):
+        if self.rows and not self.partial and not any(chunk[:64].any() or chunk.any() for chunk in weights.blocks[0]):
             raise ValueError("sample_weight is zero for every row; at least one weight must be positive.")
         return weights
 

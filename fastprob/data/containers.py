@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from ..partitions.kinds import refuse_partitions
+
 if TYPE_CHECKING:
     import narwhals as nw
 
@@ -17,9 +19,14 @@ Table: TypeAlias = "nw.DataFrame[Any]"
 _PLAIN = (np.ndarray, list, tuple, range, str, int, float, type(None))
 
 
+class NoRowsError(ValueError):
+    """That is no fault in an update, or in one partition of many."""
+
+
 def _wrap(value: Any, argument: str) -> Any:
     import narwhals as nw
 
+    refuse_partitions(value, argument)
     if (arrow := sys.modules.get("pyarrow")) and isinstance(value, arrow.Array | arrow.RecordBatch):
         value = arrow.chunked_array([value]) if isinstance(value, arrow.Array) else arrow.table(value)
     if (pandas := sys.modules.get("pandas")) and isinstance(value, pandas.Index | pandas.api.extensions.ExtensionArray):

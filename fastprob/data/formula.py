@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from .containers import Array, Series
+from .containers import Array, NoRowsError, Series
 from .expressions import Side, formulaic, parse
 from .levels import Categorical
 from .numeric import Numeric, from_columns, numeric, sparse_numeric
@@ -103,7 +103,7 @@ def encode(
     frame, marks = _frame(numbers, coded), np.where(void, np.nan, 0.0)
     if not used.any():
         if not schema.features:
-            raise ValueError("X has no usable rows to work the formula out on.")
+            raise NoRowsError("X has no usable rows to work the formula out on.")
         return numeric(np.broadcast_to(marks[:, None], (len(marks), schema.features)), "X"), schema, True
     matrix, schema = _apply(schema, frame if used.all() else frame[used])
     if schema.features and not used.all():  # a row that does not count repeats another, so that it holds nothing bad

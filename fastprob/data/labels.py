@@ -55,6 +55,16 @@ def read_response(batch: Batch) -> Numeric:
     return y
 
 
+def check_classes(classes: Array) -> None:
+    if len(classes) > 2 and classes.dtype.kind == "f" and (classes % 1).any():
+        examples = ", ".join(map(show, classes[:5])) + ", ..." * (len(classes) > 5)
+        raise ValueError(
+            f"Unknown label type: continuous. y must hold classes, but has {len(classes):,} values: {examples}."
+        )
+    if len(classes) < 2:
+        raise _one_class(classes)
+
+
 def read_classes(batch: Batch) -> tuple[Array, Numeric]:
     """The labels, sorted, and y as each row's position among them, or NaN for a null."""
     y = _one_column(batch)
@@ -75,13 +85,7 @@ def read_classes(batch: Batch) -> tuple[Array, Numeric]:
     used = np.arange(len(labels))
     if len(labels) > 2:  # rows that are left out cannot bring a class
         used = np.unique(codes[batch.present() & (codes >= 0)])
-    if len(used) > 2 and labels.dtype.kind == "f" and (labels[used] % 1).any():
-        examples = ", ".join(map(show, labels[used[:5]])) + ", ..." * (len(used) > 5)
-        raise ValueError(
-            f"Unknown label type: continuous. y must hold classes, but has {len(used):,} values: {examples}."
-        )
-    if len(used) < 2:
-        raise _one_class(labels[used])
+    check_classes(labels[used])
     numbers = np.zeros(len(labels) + 1, np.float32)
     numbers[used], numbers[-1] = np.arange(len(used)), np.nan
     return labels[used], numeric(codes if len(used) == len(labels) and codes.min() >= 0 else numbers[codes], "y")

@@ -17,6 +17,8 @@ from ..data.schema import Schema
 from ..estimator import Estimator, Unseen, check_unseen
 from ..forgetting import Forgetting, age_batch
 from ..moments import RowStream
+from ..partitions.kinds import is_partitioned, refuse_partitions
+from ..partitions.streams import stream_of
 from ..passes import reduce_to_factors
 from ..rows import Rows
 from ..stream import Algebra, Stream
@@ -62,7 +64,9 @@ class MultivariateGaussian(GaussianQueries, TransformerMixin, DensityMixin, RowS
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, by: Any = None, time: Any = None) -> Self:
         """Fit one Gaussian, or one for each key in `by`. A weight is a number of repeats, and `y` is ignored."""
-        stream = self._reduce(self._batch(X, sample_weight, by, time, None), Forgetting.of(self.decay, self.half_life))
+        given = {"sample_weight": sample_weight, "by": by, "time": time}
+        stream = stream_of(self, X, given) if is_partitioned(X) else self._summarise(X, given, None)
+        assert stream
         stream.derived = self._solve(stream, *stream.everything())
         warn_of_singular(stream.derived)
         self._stream = stream
@@ -70,8 +74,8 @@ class MultivariateGaussian(GaussianQueries, TransformerMixin, DensityMixin, RowS
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None, by: Any = None, time: Any = None) -> Self:
         """Add rows, and keys if there are new ones. The result is the fit to all the rows so far."""
-        if (batch := self._learn(X, sample_weight, by, time)).rows:
-            warn_of_singular(self._covering(batch.keys)[0])
+        if addition := self._learn(X, sample_weight, by, time):
+            warn_of_singular(self._covering(addition.sorted_keys())[0])
         return self
 
     def transform(self, X: Any, by: Any = None, *, unseen: Unseen | None = None) -> Array:
@@ -81,6 +85,7 @@ class MultivariateGaussian(GaussianQueries, TransformerMixin, DensityMixin, RowS
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None, by: Any = None, time: Any = None) -> Any:
         """`fit`, then `transform` of the same rows."""
+        refuse_partitions(X, "X")
         return self.fit(X, y, sample_weight, by, time).transform(X, by)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
@@ -122,24 +127,16 @@ class MultivariateGaussian(GaussianQueries, TransformerMixin, DensityMixin, RowS
             raise ValueError(f"n_components must be None or an integer from 1 to n_features={width}, not {count!r}.")
         return int(count)
 
-    def _batch(self, X: Any, sample_weight: Any, by: Any, time: Any, schema: Schema | None) -> Batch:
+    def _summarise(self, X: Any, given: dict[str, Any], schema: Schema | None) -> Stream | None:
         check_unseen(self.unseen)
-        batch = Batch(self, X, {"sample_weight": sample_weight, "by": by, "time": time}, schema, True)
+        forgetting, batch = Forgetting.of(self.decay, self.half_life), Batch(self, X, given, schema, True)
         if not batch.rows and schema is None:
             raise ValueError(f"X has no rows (shape={batch.X.shape}).")
         self._components(batch.schema.features)
-        return batch
-
-    def _reduce(self, batch: Batch, forgetting: Forgetting | None) -> Stream:
+        if not batch.rows:
+            return None
         ages = age_batch(forgetting, batch)
         return self._new_stream(batch, reduce_to_factors(Rows(batch)), ages)
-
-    def _learn(self, X: Any, sample_weight: Any, by: Any, time: Any) -> Batch:
-        stream, forgetting = self._stream, self._forgetting()
-        batch = self._batch(X, sample_weight, by, time, stream.schema if stream else None)
-        if batch.rows:
-            self._add(self._reduce(batch, forgetting))
-        return batch
 
     def _solve(self, stream: Stream, keys: Array | None, records: Array) -> Gaussians:
         components = self._components(stream.width)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastprob_kernels.families import MULTINOMIAL, has_shape
-from fastprob_kernels.newton_state import MEASURES
+from fastprob_kernels.newton_state import MEASURES, Problem
 from fastprob_kernels.posterior import draw_coefficients
 from fastprob_kernels.statistic import body
 from fastprob_kernels.status import ITERATIONS
@@ -21,7 +21,7 @@ from ..fit import Robust
 from ..limits import require_room
 from ..pooling.fit import Poolable, check_pooling
 from ..priors import is_flat
-from ..robust import sandwich, wants_robust
+from ..robust import Bread, wants_robust
 from ..rows import Rows
 from ..storage import require
 from .fit import NewtonFit, Totals
@@ -40,9 +40,7 @@ class Fitted(NamedTuple):
     notes: dict[str, Any]  # whatever else the estimator keeps, which is saved too
 
 
-def _new_fit(
-    keys: Array | None, answers: Answers, likelihood: Likelihood, penalty: Penalty, centred: bool
-) -> NewtonFit:
+def new_fit(keys: Array | None, answers: Answers, likelihood: Likelihood, penalty: Penalty, centred: bool) -> NewtonFit:
     return (MultinomialFit if likelihood.kind == MULTINOMIAL else NewtonFit)(
         keys, answers, likelihood, penalty, centred
     )
@@ -101,6 +99,14 @@ class NewtonModel(Poolable):
             fit.totals = measure(fit, batch, Rows(batch, *responses), responses, problem)
         return fit
 
+    def _problem(self, likelihood: Likelihood, penalty: Penalty, classes: int, offset: bool, precise: bool) -> Problem:
+        if self.cov_type != "classical" and (penalty.l1 or classes > 1):
+            raise ValueError(f"cov_type={self.cov_type!r} is not available with an L1 term, or for over two classes.")
+        centred, limit = bool(self.fit_intercept), self._max_iter
+        return pose(
+            likelihood, penalty, classes=classes, centred=centred, offset=offset, precise=precise, max_iter=limit
+        )
+
     def _solve(
         self,
         batch: Batch,
@@ -112,29 +118,23 @@ class NewtonModel(Poolable):
         precise: bool = False,
     ) -> NewtonFit:
         """`responses` are y and any offset. A `precise` fit has `totals`."""
-        if (robust := wants_robust(self.cov_type, cluster)) and (penalty.l1 or classes > 1):
-            raise ValueError(f"cov_type={self.cov_type!r} is not available with an L1 term, or for over two classes.")
-        rows, centred, offset = Rows(batch, *responses), bool(self.fit_intercept), len(responses) > 1
-        problem = pose(
-            likelihood,
-            penalty,
-            classes=classes,
-            centred=centred,
-            offset=offset,
-            precise=precise,
-            max_iter=self._max_iter,
+        robust, centred = wants_robust(self.cov_type, cluster), bool(self.fit_intercept)
+        problem, rows = (
+            self._problem(likelihood, penalty, classes, len(responses) > 1, precise),
+            Rows(batch, *responses),
         )
         shapes = np.full(len(rows.starts), likelihood.shape) if has_shape(likelihood.kind) else None
         if check_pooling(self.pooling, robust) == "partial":
             fit: NewtonFit = pool_groups(batch, rows, responses, problem, likelihood, penalty)
         else:
-            fit = _new_fit(
+            fit = new_fit(
                 batch.keys, fit_groups(Task(rows, problem, penalty.rows, shapes)), likelihood, penalty, centred
             )
         if precise:
             fit.totals = measure(fit, batch, rows, responses, problem)
         if robust:
-            fit.robust = sandwich(self.cov_type, fit, fit.features, batch, [rows], cluster, problem, fit.scales)
+            bread = Bread.of(self.cov_type, fit, fit.features, problem, fit.scales)
+            fit.robust = bread.sandwich(fit, batch, [rows], cluster)
         return fit
 
     def _laplace(self, batch: Batch, unseen: Unseen | None, time: Any = None) -> tuple[NewtonFit, Array, Array, Array]:
@@ -249,7 +249,7 @@ class NewtonModel(Poolable):
         require(answers.curvatures, float, (count, body(schema.features)) if by_sgd else (count, *curvature))
         require(answers.outcomes, int, (count, 3))
         require(answers.measures, float, (count, MEASURES))
-        fit = (SgdFit if by_sgd else _new_fit)(state["keys"], answers, likelihood, penalty, bool(state["centred"]))
+        fit = (SgdFit if by_sgd else new_fit)(state["keys"], answers, likelihood, penalty, bool(state["centred"]))
         if pool := state["pool"]:
             fit = PooledNewtonFit(fit.keys, answers, likelihood, fit.centred, Pool.restore(pool, answers))
         fit.totals, fit.robust = (

@@ -15,10 +15,13 @@ from fastprob_kernels.status import OK, STATUS
 from ..data.batch import Batch, Missing
 from ..data.containers import Array
 from ..data.keys import find
-from ..data.labels import coded_labels, read_classes, read_known_classes, require_both_classes
+from ..data.labels import check_classes, coded_labels, read_classes, read_known_classes, require_both_classes
 from ..data.numeric import Numeric
+from ..data.schema import Schema
 from ..estimator import Unseen, check_number, predict_rows, read_only
 from ..parallel import share
+from ..partitions.kinds import is_partitioned
+from ..partitions.newton import fit_by_newton
 from ..pooling.fit import Pooling
 from ..priors import Gaussian, Laplace
 from ..status import warn_of
@@ -108,21 +111,29 @@ class LogisticRegression(ClassifierMixin, OnlineModel):  # type: ignore[misc]
         level = Penalty.of(None, self.intercept_prior, features, bool(self.fit_intercept))
         return LOGISTIC, self._penalty()._replace(rows=level.rows, holds_intercept=level.holds_intercept)
 
+    def _among(self, schema: Schema, classes: Array) -> tuple[Schema, Likelihood, int]:
+        """The schema, likelihood and number of outputs for these classes."""
+        if len(classes) == 2:
+            return schema, LOGISTIC, 1
+        check_classes(classes)
+        if len(classes) > _MOST_CLASSES:
+            raise ValueError(f"y has {len(classes):,} classes; the limit is {_MOST_CLASSES:,}.")
+        if self.intercept_prior is not None:
+            raise ValueError(f"intercept_prior is for two classes, but y has {len(classes)}.")
+        return replace(schema, outputs=tuple(classes)), SOFTMAX, len(classes)
+
     def fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, by: Any = None, *, cluster: Any = None, time: Any = None
     ) -> Self:
         """Fit one model, or one for each key in `by`. `y` holds any labels; a weight is a number of trials."""
         given = {"y": y, "sample_weight": sample_weight, "by": by}
+        if is_partitioned(X):
+            return fit_by_newton(self, X, given | {"cluster": cluster}, time)
         if self._forgets(time, cluster):
             return self._fit_stream(X, given | {"time": time})
         batch = self._training_batch(X, given := given if cluster is None else {**given, "cluster": cluster}, None)
-        (classes, y), schema, likelihood, outputs = read_classes(batch), batch.schema, LOGISTIC, 1
-        if len(classes) > _MOST_CLASSES:
-            raise ValueError(f"y has {len(classes):,} classes; the limit is {_MOST_CLASSES:,}.")
-        if len(classes) > 2:
-            if self.intercept_prior is not None:
-                raise ValueError(f"intercept_prior is for two classes, but y has {len(classes)}.")
-            schema, likelihood, outputs = replace(schema, outputs=tuple(classes)), SOFTMAX, len(classes)
+        classes, y = read_classes(batch)
+        schema, likelihood, outputs = self._among(batch.schema, classes)
         if self._uses_newton(batch, outputs):
             fit = self._solve(batch, [y], given.get("cluster"), likelihood, self._terms(schema.features)[1], outputs)
         else:

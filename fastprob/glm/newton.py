@@ -34,7 +34,7 @@ from ..linear.fit import reduce_and_solve, solve
 from ..parallel import share
 from ..passes import reduce_to_factors, solve_cost
 from ..rows import Rows, positions_within
-from .evaluation import parts_of, plan_pass
+from .evaluation import Sums, parts_of, plan_pass
 from .likelihood import Likelihood
 from .penalty import Penalty
 
@@ -93,45 +93,64 @@ class Task(NamedTuple):
         by_group = (None if values is None else values[groups] for values in (self.shapes, self.guesses))
         return Task(self.rows.select(groups), self.problem, priors, *by_group)
 
-    def new_answers(self, count: int) -> tuple[Array, Array, Array]:
-        """Room for solutions, curvatures and measures."""
-        solution, curvature = sizes(self.features, self.problem.classes)
-        return np.empty((count, *solution)), np.empty((count, *curvature)), np.empty((count, MEASURES))
+
+def _new_answers(problem: Problem, features: int, count: int) -> tuple[Array, Array, Array]:
+    """Room for solutions, curvatures and measures."""
+    solution, curvature = sizes(features, problem.classes)
+    return np.empty((count, *solution)), np.empty((count, *curvature)), np.empty((count, MEASURES))
 
 
-def _start(task: Task) -> tuple[Start, Array, Array]:
-    """The least-squares fit of y, which checks the input and finds the rank. Also the nulls, and what is identified."""
-    (rows, problem, priors, shapes, guesses), features = task, task.features
+def find_start(
+    data: Rows | Array,
+    problem: Problem,
+    priors: Array,
+    features: int,
+    shapes: Array | None = None,
+    guesses: Array | None = None,
+) -> tuple[Start, Array, Array]:
+    """The least-squares fit of y, which checks the input and finds the rank. Also the nulls, and what is identified.
+
+    `data` is the rows, or their factored records.
+    """
     alpha = problem.alpha * (4.0 if problem.kind == BINOMIAL else 1.0)  # the variance of y is at most a quarter
-    count, centred = len(rows.starts), problem.centred
+    width, centred = features + 1 + problem.offset, problem.centred
+    count = len(data.starts if isinstance(data, Rows) else data)
     if not (priors.shape[1] or problem.l1 or not features):
-        records, lines, outcomes, notable = reduce_and_solve(rows, features, alpha, centred)
+        records, lines, outcomes, notable = (
+            reduce_and_solve(data, features, alpha, centred)
+            if isinstance(data, Rows)
+            else (data, *solve(data, features, width, alpha, centred))
+        )
         held, full_rank = records, notable is None
     else:
-        held = records = reduce_to_factors(rows)
-        lines, outcomes = np.zeros((count, rows.width - features, features + 2)), np.zeros((count, 3), np.int64)
-        lines[..., -1] = records[:, MEAN + features : MEAN + rows.width] * centred
+        held = records = reduce_to_factors(data) if isinstance(data, Rows) else data
+        lines, outcomes = np.zeros((count, width - features, features + 2)), np.zeros((count, 3), np.int64)
+        lines[..., -1] = records[:, MEAN + features : MEAN + width] * centred
         outcomes[:, STATUS], outcomes[:, RANK] = OK, features + centred
         if not (full_rank := problem.holds_slopes):
-            held = _with_prior(task, records)
-            outcomes = solve(held, features, rows.width, 0.0, centred)[1]
+            held = _with_prior(problem, priors[0], features, records)
+            outcomes = solve(held, features, width, 0.0, centred)[1]
         outcomes[records[:, COUNT] == 0] = EMPTY, 0, 0
     places, nulls, identified = np.zeros((count, 2), np.int64), _NO_NULLS, _ALL_IDENTIFIED
     if len(priors) > 1:
         places[:, PRIOR] = np.arange(count)
     if not full_rank and len(deficient := np.flatnonzero(outcomes[:, STATUS] == RANK_DEFICIENT)):
-        errors, _, nulls = invert_records(held[deficient], rows.width, features, alpha, centred, nulls=True)
+        errors, _, nulls = invert_records(held[deficient], width, features, alpha, centred, nulls=True)
         places[deficient, NULLS], identified = np.arange(len(deficient)), np.ones((count, features + 1))
         identified[deficient] = np.where(np.isnan(errors), np.nan, 1.0)
     shapes = np.empty(count) if shapes is None else shapes
     return Start(records, lines if guesses is None else guesses, outcomes, places, shapes), nulls, identified
 
 
-def _with_prior(task: Task, records: Array) -> Array:
+def _start(task: Task) -> tuple[Start, Array, Array]:
+    return find_start(task.rows, task.problem, task.priors, task.features, task.shapes, task.guesses)
+
+
+def _with_prior(problem: Problem, given: Array, features: int, records: Array) -> Array:
     """Records whose rank is that of the data together with a prior that is flat in some directions."""
-    width, features, given = task.rows.width, task.features, task.priors[0]
+    width = features + 1 + problem.offset
     slopes, level = given[given[:, 0] == 0, 1:-1], given[:, 0] @ given[:, 0]
-    triangle, anchor = np.zeros((features, width)), np.zeros(body(width) * task.problem.centred)
+    triangle, anchor = np.zeros((features, width)), np.zeros(body(width) * problem.centred)
     triangle[: len(slopes), :features], anchor[WEIGHT : WEIGHT + 1] = slopes, level
     held = np.empty_like(records)
     share(add_prior, (records, held, np.empty((len(records), 0))), (triangle, anchor, width), 8 * solve_cost(width))
@@ -140,7 +159,7 @@ def _with_prior(task: Task, records: Array) -> Array:
 
 def _fit_whole(task: Task) -> Answers:
     start, nulls, identified = _start(task)
-    solutions, curvatures, measures = results = task.new_answers(len(start.records))
+    solutions, curvatures, measures = results = _new_answers(task.problem, task.features, len(start.records))
     effort = (12 if task.problem.natural else 30) * task.problem.classes**2
     task.rows.run(
         newton.fit_whole, (*start, *results), (nulls, task.priors, task.problem, parts_of(task.problem)), effort
@@ -148,27 +167,52 @@ def _fit_whole(task: Task) -> Answers:
     return Answers(solutions, start.outcomes, curvatures, measures, identified)
 
 
-class _Rounds:
-    """Newton fits of large groups, all advanced together, a pass at a time."""
+class Rounds:
+    """Newton fits of many groups, all advanced together, a pass at a time. Whoever has the rows makes the passes."""
 
-    def __init__(self, task: Task) -> None:
-        self.task, count, width = task, len(task.rows.starts), count_terms(task.problem, task.features)
+    def __init__(self, problem: Problem, priors: Array, features: int, count: int) -> None:
+        self.problem, self.priors, self.features, width = problem, priors, features, count_terms(problem, features)
         self.padded = -(-max(width + 1, MEMORY) // LANES) * LANES
         self.progress = np.zeros(count, PROGRESS)
         self.vectors, self.factors = np.zeros((count, VECTORS, self.padded)), np.zeros((count, width, self.padded))
-        self.identified = np.ones((count, task.features + 1))
+        self.identified, self.nulls = np.ones((count, features + 1)), _NO_NULLS
 
-        self._iterate(self._start_from_trial(), _NO_NULLS)
-        cold = np.flatnonzero(self.progress["status"] != OK)
-        if len(cold):
-            start, nulls, identified = _start(task.select(cold))
-            newton.begin_all(cold, *start, task.problem, self.progress, self.vectors, self.factors)
-            if len(identified):
-                self.identified[cold] = identified
-            self._iterate(cold, nulls)
+    def begin(self, groups: Array, start: Start, nulls: Array, identified: Array) -> None:
+        """From what `find_start` gives for these groups. No others may be unfinished."""
+        newton.begin_all(groups, *start, self.problem, self.progress, self.vectors, self.factors)
+        self.nulls = nulls
+        if len(identified):
+            self.identified[groups] = identified
 
-    def _start_from_trial(self) -> Array:
-        """Fit a sample of each long group, and resume from there where that was ok. Returns those groups.
+    def unfinished(self) -> Array:
+        return np.flatnonzero(self.progress["request"] != DONE)
+
+    def advance(self, groups: Array, passes: Sums) -> None:
+        (firsts, lasts, sums, totals), state = passes, (self.progress, self.vectors, self.factors)
+        whole = sums, totals, self.nulls, self.priors, *state, parts_of(self.problem).lasso
+        share(newton.advance_all, (groups, firsts, lasts), whole, 8 * solve_cost(self.factors.shape[1]))
+
+    def answers(self) -> Answers:
+        solutions, curvatures, measures = _new_answers(self.problem, self.features, len(self.progress))
+        results = solutions, np.empty((len(solutions), 3), np.int64), curvatures, measures
+        newton.finish_all(self.progress, self.vectors, self.factors, *results)
+        return Answers(*results, self.identified)
+
+
+class _HeldRounds(Rounds):
+    """Finished fits of large groups whose rows are in memory."""
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(task.problem, task.priors, task.features, len(task.rows.starts))
+        self.task = task
+        self._start_from_trial()
+        self._iterate()
+        if len(cold := np.flatnonzero(self.progress["status"] != OK)):
+            self.begin(cold, *_start(task.select(cold)))
+            self._iterate()
+
+    def _start_from_trial(self) -> None:
+        """Fit a sample of each long group, and resume from there where that was ok.
 
         A sample of full rank that is not separated proves the same of all the rows.
         """
@@ -177,9 +221,9 @@ class _Rounds:
         long = np.flatnonzero(runs * _RUN >= max(_TRIAL_ROWS_PER_TERM * self.factors.shape[1], 1024))
         least_squares = problem.kind == GAUSSIAN and problem.link == IDENTITY
         if not len(long) or least_squares or problem.warm or rows.width == 1:  # these start at the answer, or near it
-            return long[:0]
+            return
         if rows.by_design:  # the factor costs more than the rows
-            return long[:0]
+            return
         runs = runs[long]
         number = positions_within(runs)
         jitter = (number * 0.6180339887498949 % 1 * _THINNING).astype(int)  # so that no period in the data is matched
@@ -188,7 +232,7 @@ class _Rounds:
         stops = np.cumsum(runs) * _RUN
         sample = rows.regrouped(stops - runs * _RUN, stops, rows.order[positions] if len(rows.order) else positions)
         thinned = problem._replace(share=problem.share / _THINNING)
-        trial = _Rounds(self.task.select(long)._replace(rows=sample, problem=thinned))
+        trial = _HeldRounds(self.task.select(long)._replace(rows=sample, problem=thinned))
 
         good = trial.progress["status"] == OK
         progress, vectors, warm = trial.progress[good], trial.vectors[good], long[good]
@@ -200,25 +244,15 @@ class _Rounds:
         progress["request"] = CURVATURE if firth else GRADIENT
         vectors[:, BASE], vectors[:, STEP] = vectors[:, POINT], 0.0
         self.progress[warm], self.vectors[warm], self.factors[warm] = progress, vectors, trial.factors[good]
-        return np.asarray(warm)
 
-    def _iterate(self, groups: Array, nulls: Array) -> None:
-        (rows, problem, priors, *_), width = self.task, self.factors.shape[1]
+    def _iterate(self) -> None:
         state, planned = (self.progress, self.vectors, self.factors), 0
-        self.progress["thrifty"] = width >= _THRIFTY_WIDTH
-        self.progress["prior"] = np.arange(len(self.progress)) if len(priors) > 1 else 0
-        while len(groups := groups[self.progress["request"][groups] != DONE]):
+        self.progress["thrifty"] = self.factors.shape[1] >= _THRIFTY_WIDTH
+        self.progress["prior"] = np.arange(len(self.progress)) if len(self.priors) > 1 else 0
+        while len(groups := self.unfinished()):
             if len(groups) != planned:
-                evaluate, planned = plan_pass(rows, groups, problem, state), len(groups)
-            firsts, lasts, sums, totals = evaluate(state)
-            whole = sums, totals, nulls, priors, *state, parts_of(problem).lasso
-            share(newton.advance_all, (groups, firsts, lasts), whole, 8 * solve_cost(width))
-
-    def answers(self) -> Answers:
-        solutions, curvatures, measures = self.task.new_answers(len(self.progress))
-        results = solutions, np.empty((len(solutions), 3), np.int64), curvatures, measures
-        newton.finish_all(self.progress, self.vectors, self.factors, *results)
-        return Answers(*results, self.identified)
+                evaluate, planned = plan_pass(self.task.rows, groups, self.problem, state), len(groups)
+            self.advance(groups, evaluate(state))
 
 
 def fit_groups(task: Task) -> Answers:
@@ -228,7 +262,7 @@ def fit_groups(task: Task) -> Answers:
     if rows.longest <= most:
         return _fit_whole(task)
     large = rows.stops - rows.starts > most
-    in_rounds = _Rounds(task.select(large)).answers()
+    in_rounds = _HeldRounds(task.select(large)).answers()
     if large.all():
         return in_rounds
     whole = _fit_whole(task.select(~large))

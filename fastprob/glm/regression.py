@@ -16,6 +16,8 @@ from ..data.containers import Array
 from ..data.labels import read_response
 from ..data.numeric import Numeric, check_values, numeric
 from ..estimator import Unseen, check_number, predict_rows, r_squared
+from ..partitions.kinds import is_partitioned
+from ..partitions.newton import fit_by_newton
 from ..pooling.fit import Pooling
 from ..priors import Gaussian
 from ..status import warn_of
@@ -162,6 +164,8 @@ class GLM(RegressorMixin, OnlineModel):  # type: ignore[misc]
         """Fit one model, or one for each key in `by`. `offset` is added to eta, and so is the log of `exposure`."""
         likelihood = Likelihood.of(self.family, self.link)
         given = dict(y=y, sample_weight=sample_weight, by=by, offset=offset, exposure=exposure, cluster=cluster)  # noqa: C408
+        if is_partitioned(X):
+            return fit_by_newton(self, X, given, time, likelihood)
         if self._forgets(time, cluster):
             return self._fit_stream(X, given | {"time": time})
         batch = self._training_batch(X, given, None)

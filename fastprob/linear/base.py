@@ -20,6 +20,8 @@ from ..estimator import LinearModel, Unseen, r_squared
 from ..fit import Fit
 from ..forgetting import Forgetting, age_batch
 from ..limits import require_room
+from ..partitions.kinds import is_partitioned
+from ..partitions.streams import learn_rows, stream_of
 from ..passes import reduce_to_factors
 from ..rows import Rows
 from ..status import warn_of
@@ -33,9 +35,6 @@ class GaussianLinearModel(RegressorMixin, StreamingModel, LinearModel):  # type:
 
     def _solve(self, stream: Stream, keys: Array | None, records: Array) -> Fit:
         raise NotImplementedError
-
-    def _check_stream(self, stream: Stream) -> None:
-        """Raise if the settings do not suit the columns."""
 
     def _solves_keys_apart(self) -> bool:
         """Does a key's fit depend on its own rows alone?"""
@@ -76,10 +75,13 @@ class GaussianLinearModel(RegressorMixin, StreamingModel, LinearModel):  # type:
         if type(X) is type(y) is ndarray and sample_weight is by is time is None and (stream := self._fit_plain(X, y)):
             self._stream = stream
             return self
-        batch = self._training_batch(X, {"y": y, "sample_weight": sample_weight, "by": by, "time": time}, None)
-        stream = self._fit_batch(batch)
+        given = {"y": y, "sample_weight": sample_weight, "by": by, "time": time}
+        if is_partitioned(X):
+            stream = self._solved(stream_of(self, X, given))
+        else:
+            stream = self._fit_batch(self._training_batch(X, given, None))
         if stream.derived.troubled:
-            warn_of(stream.derived.outcomes[:, STATUS], batch.schema.grouped)
+            warn_of(stream.derived.outcomes[:, STATUS], stream.schema.grouped)
         self._stream = stream
         return self
 
@@ -91,22 +93,23 @@ class GaussianLinearModel(RegressorMixin, StreamingModel, LinearModel):  # type:
         """A new stream of the batch, solved."""
         stream = self._reduce(batch, Forgetting.of(self.decay, self.half_life), first=True)
         assert stream
+        return self._solved(stream)
+
+    def _solved(self, stream: Stream) -> Stream:
         stream.derived = self._solve(stream, *stream.everything())
         return stream
 
-    def _learn(self, X: Any, given: dict[str, Any]) -> Batch:
-        stream, forgetting = self._stream, self._forgetting()
-        batch = self._training_batch(X, given, stream.schema if stream else None)
-        if addition := self._reduce(batch, forgetting, first=stream is None):
-            self._add(addition)
-        return batch
+    def _summarise(self, X: Any, given: dict[str, Any], schema: Schema | None) -> Stream | None:
+        forgetting = Forgetting.of(self.decay, self.half_life)
+        return self._reduce(self._training_batch(X, given, schema), forgetting, first=schema is None)
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None, by: Any = None, time: Any = None) -> Self:
         """Add rows, and keys if there are new ones. The result is the fit to all the rows so far."""
-        batch, stream = self._learn(X, {"y": y, "sample_weight": sample_weight, "by": by, "time": time}), self._state
-        if batch.rows and self._solves_keys_apart():
-            touched = self._fit if batch.keys is None else self._solve(stream, batch.keys, stream.take(batch.keys)[1])
-            warn_of(touched.outcomes[:, STATUS], batch.schema.grouped)
+        addition = learn_rows(self, X, {"y": y, "sample_weight": sample_weight, "by": by, "time": time})
+        if addition and self._solves_keys_apart():
+            stream, keys = self._state, addition.sorted_keys()
+            touched = self._fit if keys is None else self._solve(stream, keys, stream.take(keys)[1])
+            warn_of(touched.outcomes[:, STATUS], keys is not None)
         return self
 
     def learn_one(self, x: Any, y: Any = None, key: Any = None, *, time: Any = None) -> Self:
@@ -145,7 +148,7 @@ class GaussianLinearModel(RegressorMixin, StreamingModel, LinearModel):  # type:
             "by": one_value(key),
             "time": one_value(time),
         }
-        self._learn(one_row(x, stream.schema if stream else None), given)
+        learn_rows(self, one_row(x, stream.schema if stream else None), given)
         return self
 
     def predict(self, X: Any, by: Any = None, *, time: Any = None, unseen: Unseen | None = None) -> Array:

@@ -80,6 +80,8 @@ class BayesianLinearRegression(GaussianLinearModel):
         return not is_flat(self.prior)
 
     def _check_stream(self, stream: Stream) -> None:
+        if self._sees_a_part and stream.schema.levels:  # the prior may be for levels that are yet to come
+            return
         if self._stream is None or stream.schema is not self._stream.schema:
             _belief(stream)
 

@@ -3,11 +3,6 @@
 import math
 from typing import Any, Self
 
-import numpy as np
-
-from fastprob_kernels.families import GAUSSIAN
-from fastprob_kernels.links import IDENTITY
-from fastprob_kernels.newton_state import Problem
 from fastprob_kernels.status import STATUS
 
 from ..data.batch import Batch, Missing
@@ -15,8 +10,10 @@ from ..data.containers import Array
 from ..data.schema import Schema
 from ..estimator import Unseen, check_number
 from ..fit import Fit, Robust
+from ..partitions.kinds import is_partitioned
+from ..partitions.linear import fit_robustly
 from ..pooling.fit import Poolable, PooledLeastSquares, Pooling, check_pooling, require_poolable
-from ..robust import sandwich, wants_robust
+from ..robust import least_squares_bread, rows_by_output, wants_robust
 from ..rows import Rows
 from ..status import warn_of
 from ..storage import require
@@ -147,14 +144,13 @@ class LinearRegression(_LeastSquares, Poolable):
         if not (self.decay is self.half_life is None and self.pooling == "none"):
             raise ValueError(f"cov_type={self.cov_type!r} cannot be combined with forgetting or pooling.")
         given = {"y": y, "sample_weight": sample_weight, "by": by, "time": time, "cluster": cluster}
-        batch = self._training_batch(X, given, None)
-        stream = self._fit_batch(batch)
-        fit, outputs = stream.derived, batch.read_outputs(first=False)
-        rows, weights = Rows(batch, outputs), batch.weights_left(outputs)
-        each = [rows.of([batch.X, output], weights) for output in outputs.columns()]
-        problem, scales = Problem(GAUSSIAN, IDENTITY, centred=fit.centred), np.ones(len(fit.records))
-        fit.robust = sandwich(self.cov_type, fit, rows.width, batch, each, given["cluster"], problem, scales)
-        warn_of(fit.outcomes[:, STATUS], batch.schema.grouped)
+        if is_partitioned(X):
+            stream = fit_robustly(self, X, given)
+        else:
+            stream = self._fit_batch(batch := self._training_batch(X, given, None))
+            bread = least_squares_bread(self.cov_type, stream.derived, stream.width)
+            stream.derived.robust = bread.sandwich(stream.derived, batch, rows_by_output(batch), given["cluster"])
+        warn_of(stream.derived.outcomes[:, STATUS], stream.schema.grouped)
         self._stream = stream
         return self
 

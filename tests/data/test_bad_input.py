@@ -27,7 +27,7 @@ CASES = [
     ({"X": TABLE.astype({"dose": str})}, "Column 'dose' of X holds text"),
     ({"X": TABLE.assign(dose=pd.Timestamp("2020"))}, "Column 'dose' of X holds Datetime"),
     ({"X": TABLE.set_axis(["dose", "dose"], axis=1)}, "X repeats a column name"),
-    ({"X": pl.from_pandas(TABLE).lazy()}, "X is a lazy frame"),
+    ({"X": pl.from_pandas(TABLE).lazy()}, "X is read in batches"),
     ({"X": sparse.csr_array(X)}, "X is sparse"),
     ({"X": X * 1j}, "Complex data"),
     ({"X": X[:, 0]}, "X must be 2-D"),
