@@ -238,9 +238,10 @@ class LinearModel(Estimator):
         fit, schema = self._fit, self._schema
         terms = [-1] * fit.centred + list(range(schema.features))
         names = ["intercept"] * fit.centred + schema.terms()
-        estimates, errors = fit.solutions[..., :-1][..., terms], fit.test_errors[..., terms]
+        estimates, missing = fit.solutions[..., :-1][..., terms], fit.error_kind == "none"
+        errors = np.full_like(estimates, np.nan) if missing else fit.test_errors[..., terms]
         columns = tidy.wald_tests(estimates, errors, fit.robust.freedom if fit.robust else fit.test_freedom, level)
-        columns["std_error"] = fit.errors[..., terms]
+        columns["std_error"] = errors if missing else fit.errors[..., terms]
         columns["status"] = name_statuses(fit.outcomes[:, STATUS])
         return tidy.table(schema, fit.keys, names, columns).assign(cov_type=fit.error_kind)
 

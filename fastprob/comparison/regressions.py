@@ -52,7 +52,7 @@ def nature(model: Any, transformed: bool) -> tuple[bool, int, dict[str, Hashable
             "a prior precision learned from the data": belief.learned,
         }
     else:
-        likelihood, penalty, outputs = fit.likelihood, fit.penalty, 1
+        likelihood, penalty, outputs = fit.likelihood, fit.in_full.penalty, 1
         rows, held = penalty.all_rows(fit.features)[0], penalty.holds_intercept
         root = rows[rows[:, 0] == 0, 1:-1]
         has = {
@@ -63,7 +63,7 @@ def nature(model: Any, transformed: bool) -> tuple[bool, int, dict[str, Hashable
         }
     has["a flat intercept"] = fit.centred and not held
     parts: dict[str, Hashable] = {part: None for part, present in has.items() if present}
-    if len(root) < fit.features:
+    if len(root) < root.shape[1]:
         parts |= (
             {"flat slopes on columns that a pipeline has transformed": object()}
             if transformed

@@ -24,9 +24,11 @@ from ..priors import is_flat
 from ..robust import Bread, wants_robust
 from ..rows import Rows
 from ..storage import require
+from ..wide import glm as wide
+from ..wide.choice import is_wide
 from .fit import NewtonFit, Totals
 from .likelihood import Likelihood
-from .multinomial import MultinomialFit
+from .multinomial import MultinomialFit, new_fit
 from .newton import Answers, Task, fit_groups, pose, sizes
 from .penalty import Penalty
 from .pooling import Pool, PooledNewtonFit, pool_groups
@@ -40,10 +42,10 @@ class Fitted(NamedTuple):
     notes: dict[str, Any]  # whatever else the estimator keeps, which is saved too
 
 
-def new_fit(keys: Array | None, answers: Answers, likelihood: Likelihood, penalty: Penalty, centred: bool) -> NewtonFit:
-    return (MultinomialFit if likelihood.kind == MULTINOMIAL else NewtonFit)(
-        keys, answers, likelihood, penalty, centred
-    )
+def _measured(fit: NewtonFit, batch: Batch, responses: list[Numeric]) -> NewtonFit:
+    problem = pose(fit.likelihood, fit.penalty, offset=len(responses) > 1)
+    fit.totals = measure(fit, batch, Rows(batch, *responses), responses, problem)
+    return fit
 
 
 class NewtonModel(Poolable):
@@ -76,6 +78,24 @@ class NewtonModel(Poolable):
             require_room((batch.schema.features + 1) * classes, 1 if batch.keys is None else len(batch.keys))
         return self.solver == "newton"
 
+    def _solve_wide(
+        self,
+        batch: Batch,
+        responses: list[Numeric],
+        cluster: Any,
+        likelihood: Likelihood,
+        classes: int = 1,
+        precise: bool = False,
+    ) -> NewtonFit | None:
+        """As `_solve`, with no curvature matrix, if that is the better way."""
+        if not is_wide(batch, classes) or (self.solver, self.cov_type, self.pooling) != ("newton", "classical", "none"):
+            return None
+        prior, intercept_prior = self._priors()
+        if cluster is not None or intercept_prior is not None:
+            return None
+        fit = wide.fit(batch, responses, likelihood, prior, classes, bool(self.fit_intercept), self._max_iter)
+        return _measured(fit, batch, responses) if fit and precise else fit
+
     def _ascend(
         self,
         batch: Batch,
@@ -94,10 +114,7 @@ class NewtonModel(Poolable):
         centred, rng = bool(self.fit_intercept), np.random.default_rng(self.rng)
         priors = Diagonal.split(*self._priors(), batch.schema.features, centred)
         fit = fit_by_sgd(batch, responses, likelihood, priors, classes, centred, self._max_iter, tolerance, rng)
-        if precise:
-            problem = pose(likelihood, fit.penalty, offset=len(responses) > 1)
-            fit.totals = measure(fit, batch, Rows(batch, *responses), responses, problem)
-        return fit
+        return _measured(fit, batch, responses) if precise else fit
 
     def _problem(self, likelihood: Likelihood, penalty: Penalty, classes: int, offset: bool, precise: bool) -> Problem:
         if self.cov_type != "classical" and (penalty.l1 or classes > 1):
@@ -141,7 +158,7 @@ class NewtonModel(Poolable):
         """The fit, and each row's model, eta and eta's posterior standard deviation. There is one class."""
         fit, models = self._models(batch, self._fit_for(batch.keys, time), unseen)
         assert isinstance(fit, NewtonFit)
-        etas = predict_rows(batch, fit, models)[:, 0]
+        etas, fit = predict_rows(batch, fit, models)[:, 0], fit.in_full
         variances = variances_of_means(batch, models, fit.posteriors, fit.features + 1)
         variances[np.isnan(etas)] = np.nan
         picks = np.maximum(models, 0) if len(models) else np.zeros(batch.rows, int)
@@ -163,7 +180,7 @@ class NewtonModel(Poolable):
                 raise unseen_key(distinct[found < 0], "keys")
             found = found[picks]
         assert isinstance(fit, NewtonFit)
-        return fit, found
+        return fit.in_full, found
 
     def sample_coef(
         self,
@@ -235,6 +252,8 @@ class NewtonModel(Poolable):
         parts = {name: getattr(fit, name) for name in ("likelihood", "penalty", "answers", "totals", "robust")}
         saved = {name: part and part._asdict() for name, part in parts.items()}
         saved["pool"] = fit.pool._asdict() if isinstance(fit, PooledNewtonFit) else None
+        if isinstance(fit, wide.WideNewtonFit):
+            saved["wide"] = fit.export()
         saved["solver"] = "sgd" if isinstance(fit, SgdFit) else "newton"
         return {"schema": asdict(schema), "keys": fit.keys, "centred": fit.centred, **saved, "notes": notes}
 
@@ -250,6 +269,8 @@ class NewtonModel(Poolable):
         require(answers.outcomes, int, (count, 3))
         require(answers.measures, float, (count, MEASURES))
         fit = (SgdFit if by_sgd else new_fit)(state["keys"], answers, likelihood, penalty, bool(state["centred"]))
+        if "wide" in state:
+            fit = wide.restore(state["wide"], schema, fit)
         if pool := state["pool"]:
             fit = PooledNewtonFit(fit.keys, answers, likelihood, fit.centred, Pool.restore(pool, answers))
         fit.totals, fit.robust = (

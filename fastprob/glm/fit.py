@@ -38,6 +38,11 @@ class NewtonFit(Fit):
         self.answers, self.likelihood, self.penalty = answers, likelihood, penalty
 
     @property
+    def in_full(self) -> "NewtonFit":
+        """The fit with its curvature, which a wide one works out only when asked."""
+        return self
+
+    @property
     def identified(self) -> Array | float:
         return self.answers.identified if len(self.answers.identified) else 1.0
 

@@ -134,7 +134,9 @@ class LogisticRegression(ClassifierMixin, OnlineModel):  # type: ignore[misc]
         batch = self._training_batch(X, given := given if cluster is None else {**given, "cluster": cluster}, None)
         classes, y = read_classes(batch)
         schema, likelihood, outputs = self._among(batch.schema, classes)
-        if self._uses_newton(batch, outputs):
+        if wide := self._solve_wide(batch, [y], given.get("cluster"), likelihood, outputs):
+            fit = wide
+        elif self._uses_newton(batch, outputs):
             fit = self._solve(batch, [y], given.get("cluster"), likelihood, self._terms(schema.features)[1], outputs)
         else:
             require_both_classes(batch, classes, y)
@@ -233,6 +235,7 @@ class LogisticRegression(ClassifierMixin, OnlineModel):  # type: ignore[misc]
             return np.column_stack([average_mean(LOGIT, sign * etas, spreads) for sign in (-1, 1)])
         fit, models = self._models(batch, self._fit_for(batch.keys, time), unseen)
         self._fit.require_smooth("Laplace posterior")
+        fit = self._fit.in_full if fit is self._fit else fit
         assert isinstance(fit, MultinomialFit)
         return average_softmax(batch, fit, models, predict_rows(batch, fit, models))
 

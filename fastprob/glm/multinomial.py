@@ -4,11 +4,15 @@ from functools import cached_property
 
 import numpy as np
 
+from fastprob_kernels.families import MULTINOMIAL
 from fastprob_kernels.statistic import MEAN, WEIGHT, body
 from fastprob_kernels.status import EMPTY, RANK, STATUS
 
 from ..data.containers import Array
 from .fit import NewtonFit
+from .likelihood import Likelihood
+from .newton import Answers
+from .penalty import Penalty
 
 
 class MultinomialFit(NewtonFit):
@@ -72,3 +76,9 @@ class MultinomialFit(NewtonFit):
         held, ones = self.features * bool(self.alpha), np.full(len(self.records), self.classes - 1)
         energy = self.alpha * (self.solutions[..., :-2] ** 2).sum(axis=(1, 2))
         return energy, ones * held * np.log(self.alpha or 1.0), ones * (self.features + self.centred - held)
+
+
+def new_fit(keys: Array | None, answers: Answers, likelihood: Likelihood, penalty: Penalty, centred: bool) -> NewtonFit:
+    return (MultinomialFit if likelihood.kind == MULTINOMIAL else NewtonFit)(
+        keys, answers, likelihood, penalty, centred
+    )

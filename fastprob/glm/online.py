@@ -132,7 +132,7 @@ class OnlineModel(StreamingModel, NewtonModel):
         if self._stream or not state:
             return self._stream
         self._require_streaming()
-        schema, fit, notes = state
+        schema, fit, notes = state.schema, state.fit.in_full, state.notes
         belief = _belief(stream := self._start(schema, notes, fit.keys))
         ours, theirs = belief.penalty, fit.penalty
         same = ours[:3] == theirs[:3] and np.array_equal(ours.rows.ravel(), theirs.rows.ravel())

@@ -170,7 +170,9 @@ class GLM(RegressorMixin, OnlineModel):  # type: ignore[misc]
             return self._fit_stream(X, given | {"time": time})
         batch = self._training_batch(X, given, None)
         responses, notes = self._read_responses(batch, given, None)
-        if self._uses_newton(batch):
+        if wide := self._solve_wide(batch, responses, given["cluster"], likelihood, precise=True):
+            fit = wide
+        elif self._uses_newton(batch):
             fit = self._solve(batch, responses, given["cluster"], *self._terms(batch.schema.features), precise=True)
         else:
             fit = self._ascend(batch, responses, given["cluster"], likelihood, precise=True)

@@ -11,12 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, lsqr
-from scipy.special import log_softmax
 
 from fastprob_kernels import sgd
-from fastprob_kernels.families import BINOMIAL, MULTINOMIAL
 from fastprob_kernels.host import LANES
-from fastprob_kernels.links import IDENTITY, LOG, LOGIT
+from fastprob_kernels.links import LOG, LOGIT
 from fastprob_kernels.newton_state import LOSS_SUM, MASS, MEASURES, PEARSON_SUM, SHAPE
 from fastprob_kernels.statistic import COUNT, MEAN, WEIGHT, body
 from fastprob_kernels.status import NOT_CONVERGED, OK, RANK, RANK_DEFICIENT
@@ -30,6 +28,7 @@ from ..rows import Rows
 from .fit import NewtonFit
 from .likelihood import Likelihood
 from .newton import Answers
+from .observations import Observations
 from .penalty import Penalty
 
 _PIECES = 8  # of a pass; fixed, so that the sums do not depend on the number of threads
@@ -159,9 +158,9 @@ class _Ascent:
             raise ValueError("X has no usable rows.")
         self.weights = batch.weights.to_numpy()[rows].astype(float) if batch.weights else np.ones(len(rows))
         self.y, *offsets = (values.to_numpy()[rows].astype(float) for values in responses)
-        self.offsets, self.likelihood, self.centred = offsets[0] if offsets else 0.0, likelihood, centred
+        self.observations = Observations(likelihood, self.y, self.weights, *offsets)
+        self.likelihood, self.centred = likelihood, centred
         self.design = design = _Design(batch, rows, self.weights, centred)
-        self.table = np.ones((6, -(-len(rows) // LANES) * LANES))
 
         features, length = design.features, design.frame.size
         self.means, self.ridge, self.lasso, self.intercept = np.zeros((4, length))
@@ -179,37 +178,19 @@ class _Ascent:
         self.norms = design.project(_over(1.0, self.spreads), squared=True)
 
     def point(self, terms: Array, etas: Array) -> _Point:
-        likelihood, weights, count = self.likelihood, self.weights, len(self.y)
-        if likelihood.kind == MULTINOMIAL:
-            logs, chosen = log_softmax(etas, axis=0), self.y == np.arange(len(etas))[:, None]
-            shares, losses, pearson = np.exp(logs), -(logs * chosen).sum(axis=0), math.nan
-            scores, curvatures = (chosen - shares) * weights, weights
-        else:
-            self.table[0, :count], self.table[1, :count] = self.y, etas[0] + self.offsets
-            sgd.weigh(likelihood.kind, likelihood.link, likelihood.power, likelihood.theta or 1.0, self.table)
-            losses, score, information, squares = self.table[2:, :count]
-            scores, curvatures, shares = (score * weights)[None], information * weights, np.empty((0, 0))
-            pearson = float(np.einsum("i,i", squares, weights))
-        loss = float((losses * weights).sum())
+        misfit = self.observations.misfit(etas)
         energy = (0.5 * self.ridge * (terms - self.means) ** 2 + self.lasso * np.abs(terms)).sum()
         energy += 0.5 * self.level_precision * (self._level_miss(terms) ** 2).sum()
-        return _Point(terms, etas, loss + energy, loss, pearson, scores, curvatures, shares)
+        return _Point(terms, etas, misfit.loss + energy, *misfit)
 
     def _level_miss(self, terms: Array) -> Array:
         return np.asarray((terms * self.intercept).sum(axis=1, keepdims=True) - self.level_mean)
 
     def start(self, classes: int) -> _Point:
         """The model with no slopes, roughly."""
-        terms, link = np.tile(self.means, (classes, 1)), self.likelihood.link
+        terms = np.tile(self.means, (classes, 1))
         etas = self.design.project(terms) if self.means.any() else np.zeros((classes, len(self.y)))
-        if classes > 1:
-            levels = np.log(np.bincount(self.y.astype(int), self.weights, classes) / self.weights.sum() + 1e-300)
-        else:
-            mean = float(np.average(self.y, weights=self.weights))
-            if link >= LOGIT or self.likelihood.kind == BINOMIAL:
-                mean = min(max(mean, 1e-9), 1 - 1e-9)
-            level = sgd.eta_near(link, mean if mean > 0 or link == IDENTITY else 1e-9)
-            levels = np.array([level - np.average(etas[0] + self.offsets, weights=self.weights)])
+        levels = self.observations.levels(etas)
         terms[:, self.design.features] = levels * self.centred
         point = self.point(terms, etas + levels[:, None] * self.centred)
         if not math.isfinite(point.objective):
@@ -382,6 +363,11 @@ def fit_by_sgd(
     (penalty, prior), features = priors, batch.schema.features
     if batch.schema.grouped:
         raise ValueError('solver="sgd" fits one model, so it takes no by=.')
+    if batch.X.entries:
+        raise ValueError(
+            'solver="sgd" is for dense columns. The default solver takes a sparse X, or categorical columns, '
+            "of any width under a penalty."
+        )
     if likelihood.estimates_shape:
         raise ValueError('solver="sgd" cannot estimate theta, or the scale of Student\'s t; theta can be given.')
     ascent = _Ascent(batch, responses, likelihood, penalty.l1, prior, centred)

@@ -27,11 +27,15 @@ from ..rows import Rows
 from ..status import warn_of
 from ..stream import Algebra, Stream
 from ..streaming import StreamingModel
+from ..wide import linear as wide
+from ..wide.choice import is_wide
+from ..wide.stream import WideStream
 from ..widening import widen_factors
 
 
 class GaussianLinearModel(RegressorMixin, StreamingModel, LinearModel):  # type: ignore[misc]
     _algebra = Algebra(merge_factors, slice(MEAN))
+    _wide: Any = wide  # the module that fits and restores it without a Gram matrix
 
     def _solve(self, stream: Stream, keys: Array | None, records: Array) -> Fit:
         raise NotImplementedError
@@ -79,7 +83,8 @@ class GaussianLinearModel(RegressorMixin, StreamingModel, LinearModel):  # type:
         if is_partitioned(X):
             stream = self._solved(stream_of(self, X, given))
         else:
-            stream = self._fit_batch(self._training_batch(X, given, None))
+            batch = self._training_batch(X, given, None)
+            stream = self._fit_wide(batch) or self._fit_batch(batch)
         if stream.derived.troubled:
             warn_of(stream.derived.outcomes[:, STATUS], stream.schema.grouped)
         self._stream = stream
@@ -88,6 +93,24 @@ class GaussianLinearModel(RegressorMixin, StreamingModel, LinearModel):  # type:
     def _fit_plain(self, X: Array, y: Array) -> Stream | None:
         """A short cut for bare arrays, if there is one that gives an ok fit."""
         return None
+
+    def _fit_wide(self, batch: Batch) -> Stream | None:
+        if not (is_wide(batch) and self.decay is self.half_life is None):
+            return None
+        fit = self._wide.fit(batch, settings := self._settings())
+        return WideStream(self._algebra, batch.schema, settings, fit) if fit else None
+
+    def _export(self) -> dict[str, Any] | None:
+        return (isinstance(self._stream, WideStream) and self._stream.export()) or super()._export()
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        if "wide" in state:
+            schema, settings = Schema(**state["schema"]), state["settings"]
+            self._stream = WideStream(
+                self._algebra, schema, settings, self._wide.restore(state["wide"], schema, settings)
+            )
+        else:
+            super()._restore(state)
 
     def _fit_batch(self, batch: Batch) -> Stream:
         """A new stream of the batch, solved."""

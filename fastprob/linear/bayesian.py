@@ -6,7 +6,6 @@ import numpy as np
 from numpy import ndarray
 
 from fastprob_kernels.events import predict_event
-from fastprob_kernels.posterior import leverages
 from fastprob_kernels.statistic import WEIGHT
 
 from ..data.batch import Batch, Missing
@@ -15,10 +14,12 @@ from ..data.events import FLOAT64, as_row, one_row, one_value
 from ..data.grouping import is_lone, selected_keys
 from ..data.schema import Schema
 from ..distributions import Mixture, average, location_scale, mixed_std
-from ..estimator import Unseen, for_each_row, predict_rows, unseen_key
+from ..estimator import Unseen, predict_rows, unseen_key
 from ..fit import Fit
 from ..priors import Gaussian, GaussianMixture, InverseGamma, is_flat
 from ..stream import Stream
+from ..wide import bayesian as wide
+from ..wide.stream import wide_fit
 from .base import GaussianLinearModel
 from .mixture import MixedBelief, MixtureFit
 from .posterior import Belief, PosteriorFit
@@ -46,6 +47,8 @@ class BayesianLinearRegression(GaussianLinearModel):
     formula, fit_intercept, missing, unseen, decay, half_life
         As for `LinearRegression`. Data is forgotten, but never the prior.
     """
+
+    _wide = wide
 
     def __init__(
         self,
@@ -173,6 +176,7 @@ class BayesianLinearRegression(GaussianLinearModel):
         stream = self._stream
         if (
             stream
+            and not wide_fit(stream)
             and (belief := _belief(stream)).holds_slopes
             and belief.outputs == 1
             and not isinstance(belief, MixedBelief)
@@ -258,11 +262,7 @@ class BayesianLinearRegression(GaussianLinearModel):
         """The diagonal of the slopes' prior precision, given or learned: per unit of noise, if that is unknown."""
         if isinstance(self._fit, MixtureFit):
             raise AttributeError("A mixture prior has no one precision: see its components, and posterior_weights_.")
-        belief, scales = self._fit.belief, self._fit.scales
-        roots = (
-            scales if belief.learned else np.tile(np.hypot.reduce(belief.rows[:, : belief.features]), (len(scales), 1))
-        )
-        return np.asarray(self._by_model(roots**2 / (belief.noise or 1.0)))
+        return np.asarray(self._by_model(self._fit.prior_precisions))
 
 
 def _belief(stream: Stream) -> Belief:
@@ -280,9 +280,8 @@ def _picks(batch: Batch, models: Array) -> Array:
 
 def _spread(batch: Batch, fit: PosteriorFit, models: Array, noise: Array) -> tuple[Array, Array]:
     """The means by row and output, and the rows' `noise` widened by the coefficients' uncertainty."""
-    means, variances = predict_rows(batch, fit, models), np.empty(batch.rows)
+    means, variances = predict_rows(batch, fit, models), fit.leverages(batch, models)
     fit.belief.require_noise(fit.data.records)
-    for_each_row(batch, leverages, models, fit.records, fit.belief.width, variances)
     return means, np.where(np.isnan(means), np.nan, np.sqrt(1 + variances)[:, None]) * noise
 
 

@@ -24,9 +24,10 @@ from ..rows import Rows, in_pieces
 from ..status import warn_of
 from ..storage import require
 from .base import GaussianLinearModel
+from .elastic import Problem, SparseFit, check_alphas, check_max_iter
 from .fit import LeastSquaresFit, solve
 from .folds import reduce_folds
-from .lasso import Problem, SparseFit, SparseModel, check_alphas, check_max_iter
+from .lasso import SparseModel
 
 
 class Search(NamedTuple):

@@ -1,127 +1,19 @@
 """Lasso and ElasticNet."""
 
 import math
-import numbers
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from fastprob_kernels.lasso import solve_elastic_net
-from fastprob_kernels.statistic import MEAN, WEIGHT
 from fastprob_kernels.status import ITERATIONS, STATUS
 
 from ..data.batch import Missing
 from ..data.containers import Array
 from ..estimator import LinearModel, Unseen, check_number
-from ..moments import square_positions
-from ..parallel import share
-from ..passes import solve_cost
 from ..status import name_statuses, warn_of
 from ..stream import Stream
 from .base import GaussianLinearModel
-from .fit import LeastSquaresFit, solve
-
-
-class Problem(NamedTuple):
-    """An elastic net, all but its data and its alpha."""
-
-    features: int
-    width: int
-    centred: bool
-    l1_ratio: float
-    max_iter: int
-
-    def cost(self, steps: int) -> float:
-        return (self.width - self.features) * (8.0 + steps) * solve_cost(self.width)
-
-    def solve(self, records: Array, alphas: Array) -> tuple[Array, Array]:
-        """Solutions and outcomes, by record and then by each of its `alphas`."""
-
-        def follow(records: Array, alphas: Array, solutions: Array, outcomes: Array) -> int:
-            results = solutions.reshape(-1, *solutions.shape[2:]), outcomes.reshape(-1, 3)
-            return solve_elastic_net(records, alphas, *results, self.l1_ratio, self.centred, self.max_iter)
-
-        solutions = np.empty((*alphas.shape, self.width - self.features, self.features + 2))
-        outcomes = np.empty((*alphas.shape, 3), np.int64)
-        share(follow, (records, alphas, solutions, outcomes), (), self.cost(alphas.shape[1]))
-        if not alphas.all():  # with no penalty to choose among equal fits, the rank matters
-            free = np.nonzero(alphas == 0)
-            solutions[free], outcomes[free], _ = solve(records[free[0]], self.features, self.width, 0.0, self.centred)
-        return solutions, outcomes
-
-    def grid(self, records: Array, alphas: Any, eps: Any) -> Array:
-        """Each record's alphas, descending: those given, or that many from the least that leaves every slope zero."""
-        if not isinstance(alphas, numbers.Integral):
-            return np.tile(np.sort(check_alphas(alphas))[::-1], (len(records), 1))
-        check_number("alphas", alphas, lambda count: count >= 1, "a count of at least 1, or a list of penalties")
-        check_number("eps", eps, lambda eps: 0 < eps <= 1, "above 0, and at most 1")
-        if not self.l1_ratio:
-            raise ValueError("With l1_ratio=0 no alpha makes every slope zero, so give a list of alphas.")
-        rows = np.triu(records[:, square_positions(self.width)])
-        if not self.centred:
-            rows = np.concatenate([rows, records[:, None, MEAN : MEAN + self.width]], axis=1)
-        products = np.einsum("gij,gik->gjk", rows[..., : self.features], rows[..., self.features :])
-        top = np.abs(products).max(axis=(1, 2)) / self.l1_ratio
-        return np.outer(np.where(top > 0, top, np.finfo(float).resolution), np.geomspace(1, eps, int(alphas)))
-
-
-def check_alphas(alphas: Any) -> Array:
-    try:
-        values = np.atleast_1d(np.array(alphas, float))
-    except (TypeError, ValueError):
-        values = np.empty(0)
-    if values.ndim != 1 or not len(values) or not ((values >= 0) & (values < np.inf)).all():
-        raise ValueError(f"alphas must be a list of finite numbers, each at least 0, not {alphas!r}.")
-    return values
-
-
-def check_max_iter(max_iter: Any) -> int:
-    def allowed(count: Any) -> bool:
-        return isinstance(count, numbers.Integral) and int(count) >= 1
-
-    return int(min(check_number("max_iter", max_iter, allowed, "a whole number, at least 1"), 2**31))
-
-
-class SparseFit(LeastSquaresFit):
-    """It has no standard errors, and each non-zero term takes one degree of freedom."""
-
-    error_kind = "none"
-
-    def _invert(self, correlations: bool) -> tuple[Array, Array]:
-        return np.full((len(self.records), self.features + 1), np.nan), np.empty(0)
-
-    @property
-    def _terms(self) -> Array:
-        """By model and output."""
-        counts = np.count_nonzero(self.solutions[..., :-2], axis=2) + self.centred
-        return np.where(self.n_obs[:, None] > 0, counts, 0)
-
-    @property
-    def effective_terms(self) -> Array:
-        return np.asarray(self._terms.mean(axis=1))
-
-    @property
-    def _freedom(self) -> Array:
-        return np.asarray(self.n_obs[:, None] - self._terms)
-
-    @property
-    def _noise_units(self) -> Array:
-        return np.asarray(
-            self.residuals[0]
-            * np.sqrt(self.records[:, WEIGHT, None] / np.where(self._freedom > 1e-9, self._freedom, np.nan))
-        )
-
-    @property
-    def noise(self) -> Array:
-        return np.asarray(self._noise_units * np.sqrt(self._unexplained))
-
-    @property
-    def noise_covariance(self) -> Array:
-        units = self._noise_units
-        return np.asarray(self.residuals[1] * units[:, :, None] * units[:, None, :])
-
-    def details(self) -> dict[str, Array]:
-        return {**super().details(), "df_residual": self._freedom, "n_terms": self._terms}
+from .elastic import Problem, SparseFit, check_max_iter
 
 
 class SparseModel(LinearModel):

@@ -10,11 +10,13 @@ from fastprob_kernels.posterior import add_prior, draw_coefficients
 from fastprob_kernels.statistic import COUNT, LOG_WEIGHT, MEAN, WEIGHT, body
 from fastprob_kernels.status import OK, RANK, STATUS
 
+from ..data.batch import Batch
 from ..data.containers import Array
 from ..data.schema import Schema
-from ..estimator import check_number
+from ..estimator import check_number, variances_of_means
 from ..fit import Fit, invert_records
 from ..forgetting import refuse_if_forgetful
+from ..limits import require_room
 from ..moments import square_positions
 from ..parallel import share
 from ..passes import solve_cost
@@ -25,12 +27,14 @@ from .fit import LeastSquaresFit, solve
 class Belief:
     """A model's priors, laid out for its columns. Precisions are in the data's units: multiplied by a known noise."""
 
-    def __init__(self, settings: dict[str, Any], schema: Schema) -> None:
+    def __init__(self, settings: dict[str, Any], schema: Schema, scaled: bool = False) -> None:
+        """A learned prior takes `scaled` columns as they are."""
+        require_room(schema.width)
         prior, level, noise, self.noise = (
             settings[name] for name in ("prior", "intercept_prior", "noise_prior", "noise_variance")
         )
         self.features, self.width, self.centred = schema.features, schema.width, settings["fit_intercept"]
-        self.outputs, self.learned = self.width - self.features, prior is None
+        self.outputs, self.learned, self.scaled = self.width - self.features, prior is None, scaled
         for name, value, kinds in (
             ("prior", prior, (Gaussian, GaussianMixture)),
             ("intercept_prior", level, (Gaussian,)),
@@ -131,6 +135,8 @@ class Belief:
         norms = np.hypot.reduce(factors, axis=1)
         idle = np.abs(records[:, MEAN : MEAN + self.width]) * np.sqrt(records[:, WEIGHT, None])  # for constant columns
         norms = np.where(norms > 0, norms, np.where(idle > 0, idle, 1.0))
+        if self.scaled:
+            norms[:, : self.features] = 1.0
         unit = factors / norms[:, None, :]
         left, singular, _ = np.linalg.svd(unit[:, : self.features, : self.features])
         values = singular**2
@@ -202,6 +208,18 @@ class PosteriorFit(Fit):
     def modes(self) -> Array:
         """The slopes and the intercept where the posterior is highest."""
         return self.solutions[..., :-1]
+
+    @property
+    def prior_precisions(self) -> Array:
+        """The diagonal, for the slopes."""
+        belief, roots = self.belief, self.scales
+        if not belief.learned:
+            roots = np.tile(np.hypot.reduce(belief.rows[:, : belief.features]), (len(roots), 1))
+        return np.asarray(roots**2 / (belief.noise or 1.0))
+
+    def leverages(self, batch: Batch, models: Array) -> Array:
+        """The variance of each row's mean, for unit noise."""
+        return variances_of_means(batch, models, self.records, self.belief.width)
 
     def _invert(self, correlations: bool) -> tuple[Array, Array]:
         return invert_records(self.records, self.belief.width, self.features, 0.0, self.centred, correlations)[:2]

@@ -18,9 +18,10 @@ from ..data.keys import find
 from ..data.labels import read_known_classes, read_response
 from ..data.numeric import Numeric, numeric
 from ..data.schema import Schema
-from ..glm.base import Fitted, new_fit
+from ..glm.base import Fitted
 from ..glm.evaluation import State, plan_pass
 from ..glm.likelihood import Likelihood
+from ..glm.multinomial import new_fit
 from ..glm.newton import Answers, Rounds, find_start
 from ..glm.penalty import NO_ROWS
 from ..glm.totals import HeldResponses, Responses, has_fixed_constants, null_problem, totals_of

@@ -1,0 +1,197 @@
+"""X as dense columns and compressed rows, with the products that the wide solvers need."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fastprob_kernels import wide
+from fastprob_kernels.host import LANES
+from fastprob_kernels.sgd import accumulate, project
+from fastprob_kernels.source import Entries, describe
+
+from ..data.containers import Array
+from ..data.entries import gap, to_sparse
+from ..data.numeric import Numeric
+from ..design import Design
+from ..parallel import share
+
+_BLOCK = 2**18  # values of dense columns that are made float64 at a time
+_FEW = 4  # vectors; for more, BLAS is the faster
+_PIECES = 8  # of a pass over them; fixed, so that sums do not depend on the number of threads
+
+
+class OverflowingError(ValueError):
+    """The squares of X are not finite."""
+
+
+def entries_of(compressed: Any) -> Entries:
+    starts, terms = compressed.indptr.astype(np.int64, copy=False), compressed.indices.astype(np.int32, copy=False)
+    return Entries(starts, terms, compressed.data, 0)
+
+
+class Matrix:
+    """Products are of X - `origin`, with arrays that have a column for each class or output.
+
+    If `centred`, the origin of the dense columns is their first row: that is exact however far from zero they lie, and
+    makes a constant column zero. `compressed` has all the terms, with no entries for those at `dense_terms`.
+    """
+
+    def __init__(self, dense: Array, dense_terms: Array, compressed: Any, centred: bool) -> None:
+        self.dense, self.dense_terms, self.compressed, self.centred = dense, dense_terms, compressed, centred
+        self.rows, self.terms = dense.shape if compressed is None else compressed.shape
+        self.origin = np.zeros(self.terms)
+        self.origin[dense_terms] = dense[0] if centred else 0.0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """What is cached holds addresses."""
+        return Matrix, (self.dense, self.dense_terms, self.compressed, self.centred)
+
+    @staticmethod
+    def of(X: Numeric, centred: bool) -> "Matrix":
+        """One array is used in place."""
+        firsts, parts = [], []
+        for first, chunks in X.dense_blocks():
+            parts.append(chunks[0] if len(chunks) == 1 else np.concatenate(chunks))
+            firsts.append(first + np.arange(parts[-1].size // X.shape[0]))
+        dense = parts[0] if len(parts) == 1 else np.column_stack(parts or [np.empty((X.shape[0], 0))])
+        compressed = None
+        if X.entries:
+            narrow: Array = X.entries.starts.astype(np.int32 if len(X.entries.terms) < 2**31 else np.int64)
+            compressed = to_sparse(X.entries._replace(starts=narrow), X.shape)  # or SciPy would widen the terms
+        return Matrix(dense.reshape(X.shape[0], -1), np.concatenate([np.empty(0, int), *firsts]), compressed, centred)
+
+    def take(self, rows: Array | slice) -> "Matrix":
+        compressed = None if self.compressed is None else self.compressed[rows]
+        return Matrix(self.dense[rows], self.dense_terms, compressed, self.centred)
+
+    def copy(self) -> "Matrix":
+        compressed = None if self.compressed is None else self.compressed.copy()
+        return Matrix(self.dense.copy(), self.dense_terms, compressed, self.centred)
+
+    def whole(self) -> Any:
+        """X itself, as an array or a sparse one."""
+        if self.compressed is None:
+            return self.dense
+        part = sparse.csr_array(self.dense.astype(float))
+        return self.compressed + sparse.csr_array(
+            (part.data, self.dense_terms[part.indices], part.indptr), self.compressed.shape
+        )
+
+    def dense_rows(self, rows: Array | slice) -> Array:
+        if self.compressed is None:
+            return self.dense[rows]
+        values: Array = self.compressed[rows].toarray()
+        values[:, self.dense_terms] = self.dense[rows]
+        return values
+
+    def scaled_entries(self, scales: Array | None) -> Any:
+        return self.compressed if scales is None else self.compressed @ sparse.diags_array(scales)
+
+    @cached_property
+    def by_column(self) -> Any:
+        return self.compressed.tocsc()
+
+    @cached_property
+    def _design(self) -> Design:
+        shape = self.rows, self.terms
+        return Design(Numeric("X", [gap(*shape)], shape, None, entries_of(self.compressed)), False)
+
+    @cached_property
+    def _compressed_lines(self) -> tuple[Entries, Entries]:
+        return entries_of(self.compressed), entries_of(self.by_column)
+
+    @cached_property
+    def _dense_pass(self) -> tuple[tuple[Array, Array], tuple[Array, Array, Array]]:
+        """The spans and the last arguments of the kernels that read a row at a time."""
+        width, cuts = len(self.dense_terms), np.arange(_PIECES + 1) * self.rows // _PIECES
+        frame = np.zeros((1, (width + LANES) & -LANES))
+        frame[0, :width] = self.origin[self.dense_terms]
+        return (cuts[:-1], cuts[1:]), (np.arange(self.rows), describe([[self.dense]], False, False)[0], frame)
+
+    def _multiply(self, transposed: bool, matrix: Array, squared: bool = False) -> Array:
+        starts, terms, values, _ = self._compressed_lines[transposed]
+        out, costs = np.zeros((len(starts) - 1, matrix.shape[1])), starts[1:] + np.arange(len(starts) - 1)
+        whole = terms, values**2 if squared else values, np.ascontiguousarray(matrix)
+        share(wide.multiply, (starts[:-1], starts[1:], out), whole, costs * (2.0 + matrix.shape[1] / 4))
+        return out
+
+    def times(self, slopes: Array) -> Array:
+        width, count = len(self.dense_terms), slopes.shape[1]
+        if self.compressed is None:
+            out = np.zeros((self.rows, count))
+        else:
+            out = self._design.times(slopes[:, 0])[:, None] if count == 1 else self._multiply(False, slopes)
+        if count > _FEW:
+            for terms, block in self.dense_blocks():
+                out += block @ slopes[terms]
+        elif width:
+            spans, place = self._dense_pass
+            vectors, products = np.zeros((count, place[2].size)), np.empty((count, self.rows))
+            vectors[:, :width] = slopes[self.dense_terms].T
+            share(project, spans, (vectors, False, products, *place), self._dense_cost(count))
+            out += products.T
+        return out
+
+    def _dense_cost(self, count: int) -> float:
+        return self.dense.size * (0.5 + 0.2 * count) / _PIECES
+
+    def _dense_sums(self, factors: Array, squared: bool) -> Array:
+        """If `squared`, the last column's sums are of squares."""
+        (spans, place), count = self._dense_pass, factors.shape[1]
+        sums = np.zeros((_PIECES, count, place[2].size))
+        share(accumulate, (*spans, sums), (factors.T.copy(), squared, *place), self._dense_cost(count))
+        return np.asarray(sums.sum(axis=0)[:, : len(self.dense_terms)].T)
+
+    def _entry_sums(self, factors: Array, squared: bool) -> Array:
+        if self.compressed is None:
+            return np.empty((self.terms, factors.shape[1]))
+        if factors.shape[1] > 1:
+            return self._multiply(True, factors, squared)
+        product = self._design.entry_squares if squared else self._design.transposed_times
+        return product(np.ascontiguousarray(factors[:, 0]))[:, None]
+
+    def transposed_times(self, factors: Array) -> Array:
+        sums = self._entry_sums(factors, False)
+        if factors.shape[1] > _FEW:
+            for terms, block in self.dense_blocks():
+                sums[terms] = block.T @ factors
+        elif len(self.dense_terms):
+            sums[self.dense_terms] = self._dense_sums(factors, False)
+        return sums
+
+    def moments(self, weights: Array) -> tuple[Array, Array]:
+        """Under each column of weights, the terms' means and their sums of squares about those; or zeros, and all."""
+        sums, squares = self._entry_sums(weights, False), self._entry_sums(weights, True)
+        for k in range(weights.shape[1] if len(self.dense_terms) else 0):
+            sums[self.dense_terms, k], squares[self.dense_terms, k] = self._dense_sums(weights[:, [k, k]], True).T
+        require_finite(squares)
+        means = sums * (self.centred / weights.sum(axis=0))
+        left = squares - means * sums
+        return means, np.where(left > 1e-13 * squares, left, 0.0)
+
+    def dense_blocks(self, scales: Array | None = None) -> Iterator[tuple[Array, Array]]:
+        """The dense columns' terms and their values less the origin, times any scales, a few at a time."""
+        step = max(_BLOCK // self.rows, 512)
+        for at in range(0, len(self.dense_terms), step):
+            terms = self.dense_terms[at : at + step]
+            block = self.dense[:, at : at + step] - self.origin[terms]
+            yield terms, block if scales is None else np.multiply(block, scales[terms], out=block)
+
+    def row_products(self, scales: Array | None = None) -> Array:
+        """Z Z' for Z = (X - origin) * scales."""
+        products = np.zeros((self.rows, self.rows))
+        if self.compressed is not None:
+            scaled = self.scaled_entries(scales)
+            products = (scaled @ scaled.T).toarray()
+        for _, block in self.dense_blocks(scales):
+            products += block @ block.T
+        require_finite(products)
+        return products
+
+
+def require_finite(squares: Array) -> None:
+    if not np.isfinite(squares).all():
+        raise OverflowingError("X or y has values so large that their squares overflow; rescale them.")
