@@ -27,6 +27,7 @@ nav:
       - groups.md
       - pooling.md
       - streams.md
+      - scale.md
       - windows.md
       - conjugate.md
       - bayesian.md
