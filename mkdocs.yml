@@ -32,6 +32,7 @@ nav:
       - conjugate.md
       - bayesian.md
       - penalties.md
+      - wide.md
       - glm.md
       - inference.md
       - online.md

@@ -1,5 +1,6 @@
 """RidgeCV and LassoCV."""
 
+import numbers
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import cached_property
@@ -8,12 +9,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from fastprob_kernels.statistic import COUNT, MEAN, WEIGHT, record_size
+from fastprob_kernels.statistic import COUNT, MEAN, WEIGHT, body, record_size
 from fastprob_kernels.status import NOT_CONVERGED, OK, RANK, STATUS
 from fastprob_kernels.validation import diagonalise, held_out_errors, leave_one_out
 
 from ..data.batch import Batch, Missing
 from ..data.containers import Array
+from ..data.numeric import Numeric
 from ..data.schema import Schema
 from ..estimator import LinearModel, Unseen
 from ..fit import invert_records
@@ -23,6 +25,11 @@ from ..passes import reduce_to_factors, solve_cost
 from ..rows import Rows, in_pieces
 from ..status import warn_of
 from ..storage import require
+from ..wide import validation
+from ..wide.basis import Basis
+from ..wide.choice import has_few_rows, has_room_for_gram, is_wide
+from ..wide.linear import WideFit, WideRidgeFit, WideSparseFit, elastic_path, restore_parts, ridge_in_basis
+from ..wide.sample import Sample, attempt
 from .base import GaussianLinearModel
 from .elastic import Problem, SparseFit, check_alphas, check_max_iter
 from .fit import LeastSquaresFit, solve
@@ -99,12 +106,21 @@ def _fold_errors(
 class _CrossValidated(RegressorMixin, LinearModel):  # type: ignore[misc]
     _result: tuple[Schema, LeastSquaresFit, Search] | None = None
 
+    _wide_fit: type[WideFit]
+
     score, noise_cov_ = GaussianLinearModel.score, GaussianLinearModel.noise_cov_
 
     def _search(self, batch: Batch) -> Search:
         raise NotImplementedError
 
     def _fit_of(self, search: Search, keys: Array | None, centred: bool) -> LeastSquaresFit:
+        raise NotImplementedError
+
+    def _suits_wide(self, batch: Batch) -> bool:
+        """One Gram matrix serves every alpha, so it is given up later than for a single fit."""
+        raise NotImplementedError
+
+    def _search_wide(self, batch: Batch, outputs: Numeric, sample: Sample) -> tuple[WideFit, Search]:
         raise NotImplementedError
 
     def __sklearn_tags__(self) -> Any:
@@ -115,9 +131,16 @@ class _CrossValidated(RegressorMixin, LinearModel):  # type: ignore[misc]
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, by: Any = None) -> Self:
         """Choose an alpha and fit all the rows with it: once, or for each key in `by`. Outputs share their alpha."""
         batch = self._training_batch(X, {"y": y, "sample_weight": sample_weight, "by": by}, None)
-        search = self._search(batch)
-        warn_of(search.outcomes[:, STATUS], batch.schema.grouped)
-        self._result = batch.schema, self._fit_of(search, batch.keys, bool(self.fit_intercept)), search
+        centred = bool(self.fit_intercept)
+        found: tuple[LeastSquaresFit, Search] | None = None
+        if is_wide(batch) and self._suits_wide(batch):
+            outputs = batch.read_outputs(first=True)
+            found = attempt(batch, [outputs], centred, lambda sample: self._search_wide(batch, outputs, sample))
+        if found is None:
+            search = self._search(batch)
+            found = self._fit_of(search, batch.keys, centred), search
+        warn_of(found[0].outcomes[:, STATUS], batch.schema.grouped)
+        self._result = batch.schema, *found
         return self
 
     def predict(self, X: Any, by: Any = None, *, unseen: Unseen | None = None) -> Array:
@@ -162,17 +185,31 @@ class _CrossValidated(RegressorMixin, LinearModel):  # type: ignore[misc]
         if self._result is None:
             return None
         schema, fit, search = self._result
-        return {"schema": asdict(schema), "keys": fit.keys, "centred": fit.centred, **search._asdict()}
+        state = {"schema": asdict(schema), "keys": fit.keys, "centred": fit.centred, **search._asdict()}
+        return state | {"wide": fit.export()} if isinstance(fit, WideFit) else state
 
     def _restore(self, state: dict[str, Any]) -> None:
         schema, search = Schema(**state["schema"]), Search(*(state[name] for name in Search._fields))
         keys = state["keys"] if schema.grouped else None
         count, (_, steps, folds) = 1 if keys is None else len(keys), search.errors.shape
         solution = schema.width - schema.features, schema.features + 2
-        shapes = (steps,), (steps, folds), (), (), (record_size(schema.width),), solution, (3,)
+        shapes = (
+            (steps,),
+            (steps, folds),
+            (),
+            (),
+            ((body if "wide" in state else record_size)(schema.width),),
+            solution,
+            (3,),
+        )
         for array, shape in zip(search, shapes, strict=True):
             require(array, np.int64 if array is search.outcomes else float, (count, *shape))
-        self._result = schema, self._fit_of(search, keys, bool(state["centred"])), search
+        centred = bool(state["centred"])
+        if "wide" in state:
+            parts = restore_parts(state["wide"], schema, centred)
+            self._result = schema, self._wide_fit(*parts, search.best_alpha[0], centred), search
+        else:
+            self._result = schema, self._fit_of(search, keys, centred), search
 
 
 class _TunedRidgeFit(LeastSquaresFit):
@@ -300,6 +337,17 @@ class RidgeCV(_CrossValidated):
     def _fit_of(self, search: Search, keys: Array | None, centred: bool) -> LeastSquaresFit:
         return _TunedRidgeFit(search, keys, centred)
 
+    _wide_fit = WideRidgeFit
+
+    def _suits_wide(self, batch: Batch) -> bool:
+        return has_few_rows(batch) and bool(check_alphas(self.alphas).all())
+
+    def _search_wide(self, batch: Batch, outputs: Numeric, sample: Sample) -> tuple[WideFit, Search]:
+        basis = Basis(sample.X)
+        search = self._search(validation.in_basis(batch, outputs, basis))
+        solved = ridge_in_basis(sample, basis, alpha := search.best_alpha[0])
+        return WideRidgeFit(solved, sample.kept(), alpha, sample.X.centred), Search(*search[:4], *solved[:3])
+
 
 class LassoCV(_CrossValidated, SparseModel):
     """`Lasso`, with the alpha of least cross-validated squared error: one model, or one for each key.
@@ -344,3 +392,21 @@ class LassoCV(_CrossValidated, SparseModel):
 
     def _fit_of(self, search: Search, keys: Array | None, centred: bool) -> LeastSquaresFit:
         return SparseFit(keys, search.records, search.solutions, search.outcomes, 0.0, centred)
+
+    _wide_fit = WideSparseFit
+
+    def _suits_wide(self, batch: Batch) -> bool:
+        penalised = isinstance(self.alphas, numbers.Integral) or check_alphas(self.alphas).all()
+        return bool(penalised) and (has_few_rows(batch) or not has_room_for_gram(batch.schema.features, sparse=True))
+
+    def _search_wide(self, batch: Batch, outputs: Numeric, sample: Sample) -> tuple[WideFit, Search]:
+        alphas, limit = validation.grid(sample, self.alphas, self.eps, 1.0), check_max_iter(self.max_iter)
+        pairs = validation.splits(batch, outputs, 5 if self.cv is None else self.cv)
+        errors, stalled = validation.lasso_errors(sample, pairs, alphas, limit)
+        scores = -_mean_of_known(errors)
+        best = _choose(alphas[None], scores[None])
+        (solved,) = elastic_path(sample, alphas[best], 1.0, limit)
+        if stalled:
+            solved.outcomes[:, STATUS] = NOT_CONVERGED
+        search = Search(alphas[None], errors[None], alphas[best], scores[best], *solved[:3])
+        return WideSparseFit(solved, None, alphas[best[0]], sample.X.centred), search

@@ -1,6 +1,7 @@
 """The elastic net, solved from records."""
 
 import numbers
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,19 +45,29 @@ class Problem(NamedTuple):
         return solutions, outcomes
 
     def grid(self, records: Array, alphas: Any, eps: Any) -> Array:
-        """Each record's alphas, descending: those given, or that many from the least that leaves every slope zero."""
-        if not isinstance(alphas, numbers.Integral):
-            return np.tile(np.sort(check_alphas(alphas))[::-1], (len(records), 1))
-        check_number("alphas", alphas, lambda count: count >= 1, "a count of at least 1, or a list of penalties")
-        check_number("eps", eps, lambda eps: 0 < eps <= 1, "above 0, and at most 1")
-        if not self.l1_ratio:
-            raise ValueError("With l1_ratio=0 no alpha makes every slope zero, so give a list of alphas.")
-        rows = np.triu(records[:, square_positions(self.width)])
-        if not self.centred:
-            rows = np.concatenate([rows, records[:, None, MEAN : MEAN + self.width]], axis=1)
-        products = np.einsum("gij,gik->gjk", rows[..., : self.features], rows[..., self.features :])
-        top = np.abs(products).max(axis=(1, 2)) / self.l1_ratio
-        return np.outer(np.where(top > 0, top, np.finfo(float).resolution), np.geomspace(1, eps, int(alphas)))
+        def largest_products() -> Array:
+            rows = np.triu(records[:, square_positions(self.width)])
+            if not self.centred:
+                rows = np.concatenate([rows, records[:, None, MEAN : MEAN + self.width]], axis=1)
+            products = np.einsum("gij,gik->gjk", rows[..., : self.features], rows[..., self.features :])
+            return np.asarray(np.abs(products).max(axis=(1, 2)))
+
+        return alpha_grid(len(records), alphas, eps, self.l1_ratio, largest_products)
+
+
+def alpha_grid(models: int, alphas: Any, eps: Any, l1_ratio: float, largest_products: Callable[[], Array]) -> Array:
+    """Each model's alphas, descending: those given, or that many from the least that leaves every slope zero.
+
+    That is set by the largest mean product of a column with y.
+    """
+    if not isinstance(alphas, numbers.Integral):
+        return np.tile(np.sort(check_alphas(alphas))[::-1], (models, 1))
+    check_number("alphas", alphas, lambda count: count >= 1, "a count of at least 1, or a list of penalties")
+    check_number("eps", eps, lambda eps: 0 < eps <= 1, "above 0, and at most 1")
+    if not l1_ratio:
+        raise ValueError("With l1_ratio=0 no alpha makes every slope zero, so give a list of alphas.")
+    top = largest_products() / l1_ratio
+    return np.outer(np.where(top > 0, top, np.finfo(float).resolution), np.geomspace(1, eps, int(alphas)))
 
 
 def check_alphas(alphas: Any) -> Array:

@@ -24,9 +24,9 @@ def reduce_folds(batch: Batch, outputs: Numeric, cv: Any) -> tuple[Array, Array,
     """
     rows = Rows(batch, outputs)
     if isinstance(cv, numbers.Integral):
-        tests = _reduce_spans(rows, _even_bounds(batch, outputs, rows, int(cv)), rows.order)
+        tests = _reduce_spans(rows, even_bounds(batch, outputs, rows, int(cv)), rows.order)
     else:
-        splits = _read_splits(cv, batch, outputs)
+        splits = read_splits(cv, batch, outputs)
         if (labels := _partition(splits, batch.rows)) is None:
             whole = reduce_to_factors(rows)
             trains, tests = (
@@ -37,7 +37,7 @@ def reduce_folds(batch: Batch, outputs: Numeric, cv: Any) -> tuple[Array, Array,
     return *_leave_each_out(tests, rows.width), tests
 
 
-def _even_bounds(batch: Batch, outputs: Numeric, rows: Rows, folds: int) -> Array:
+def even_bounds(batch: Batch, outputs: Numeric, rows: Rows, folds: int) -> Array:
     """The positions that cut each group's usable rows into consecutive folds, the longer ones first."""
     if folds < 2:
         raise ValueError(f"cv must be at least 2 folds, not {folds}.")
@@ -57,7 +57,7 @@ def _even_bounds(batch: Batch, outputs: Numeric, rows: Rows, folds: int) -> Arra
     return np.asarray(bounds)
 
 
-def _read_splits(cv: Any, batch: Batch, outputs: Numeric) -> list[tuple[Array, Array]]:
+def read_splits(cv: Any, batch: Batch, outputs: Numeric) -> list[tuple[Array, Array]]:
     if isinstance(cv, str) or not (hasattr(cv, "split") or hasattr(cv, "__iter__")):
         raise ValueError(f"cv must be a number of folds, a splitter, or a list of (train, test) rows, not {cv!r}.")
     pairs = cv.split(np.empty((batch.rows, 0)), outputs.to_numpy()) if hasattr(cv, "split") else cv

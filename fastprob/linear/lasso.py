@@ -12,6 +12,10 @@ from ..data.containers import Array
 from ..estimator import LinearModel, Unseen, check_number
 from ..status import name_statuses, warn_of
 from ..stream import Stream
+from ..wide import validation
+from ..wide.linear import elastic_path
+from ..wide.sample import require_rows
+from ..wide.stream import wide_fit
 from .base import GaussianLinearModel
 from .elastic import Problem, SparseFit, check_max_iter
 
@@ -100,9 +104,15 @@ class ElasticNet(GaussianLinearModel, SparseModel):
         of a key's model zero, to `eps` times that.
         """
         stream = self._state
-        problem, (records, stacked) = _problem(stream), stream.select(keys, time)
-        grid = problem.grid(records, alphas, eps)
-        solutions, outcomes = problem.solve(records, grid)
+        problem, stacked = _problem(stream), False
+        if (fit := wide_fit(stream)) and keys is time is None and 2 * fit.n_obs[0] <= fit.features:
+            sample = require_rows(fit.sample, fit.features)
+            grid = validation.grid(sample, alphas, eps, problem.l1_ratio)[None]
+            steps = [solved[1:3] for solved in elastic_path(sample, grid[0], problem.l1_ratio, problem.max_iter)]
+            solutions, outcomes = (np.stack(part, axis=1) for part in zip(*steps, strict=True))
+        else:
+            records, stacked = stream.select(keys, time)
+            solutions, outcomes = problem.solve(records, grid := problem.grid(records, alphas, eps))
         warn_of(outcomes[..., STATUS].min(axis=1), stacked)
         solutions = solutions if stream.schema.outputs else solutions[:, :, 0]
         parts = grid, solutions[..., :-2], solutions[..., -2], name_statuses(outcomes[..., STATUS])

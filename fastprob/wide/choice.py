@@ -1,7 +1,6 @@
 """When a fit leaves the Gram matrix, and when it can go back to one."""
 
 from ..data.batch import Batch
-from ..data.numeric import Numeric
 
 FEWEST_TERMS = 500  # below this a Gram matrix is always quick
 _MOST_DENSE_TERMS, _MOST_SPARSE_TERMS = 20_000, 10_000
@@ -27,6 +26,6 @@ def is_wide(batch: Batch, classes: int = 1) -> bool:
     return terms > _MOST_SPARSE_TERMS or 1.5 * len(X.entries.terms) < terms**2  # the rows take less room
 
 
-def has_room_for_gram(X: Numeric, classes: int = 1) -> bool:
+def has_room_for_gram(terms: int, sparse: bool) -> bool:
     """If so the fit keeps its rows, and builds the matrix from them when it is asked for something that needs one."""
-    return X.shape[1] * classes <= (_MOST_SPARSE_TERMS if X.entries else _MOST_DENSE_TERMS)
+    return terms <= (_MOST_SPARSE_TERMS if sparse else _MOST_DENSE_TERMS)

@@ -21,7 +21,7 @@ from ..glm.observations import Observations
 from ..glm.penalty import Penalty
 from ..glm.sgd import Diagonal, SgdFit
 from ..limits import require_room
-from ..priors import Gaussian, Jeffreys, Laplace
+from ..priors import Gaussian, Jeffreys
 from .basis import Basis
 from .choice import has_room_for_gram
 from .newton import Newton
@@ -146,7 +146,7 @@ def fit(
     ):
         return None
     job = Job(likelihood, prior, *Diagonal.split(prior, None, batch.schema.features, centred), classes, limit)
-    has_room, l1 = has_room_for_gram(batch.X, classes), any(isinstance(part, Laplace) for part in parts)
+    has_room, l1 = has_room_for_gram(batch.schema.features * classes, bool(batch.X.entries)), job.penalty.l1
     if not job.penalty.holds_slopes or (l1 and job.diagonal.means.any()):
         return None
     if likelihood.estimates_shape and (l1 or batch.X.entries):
@@ -159,7 +159,7 @@ def fit(
         answers, terms = job.solve(sample)
         if answers.outcomes[0, STATUS] != OK and has_room:
             return None
-        return WideNewtonFit(answers, terms, job, sample.copy() if has_room else None, centred)
+        return WideNewtonFit(answers, terms, job, sample.kept(classes), centred)
 
     return attempt(batch, responses, centred, solve, classes)
 

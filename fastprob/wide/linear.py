@@ -168,7 +168,7 @@ def _fit_of(solved: Solved, sample: Sample | None, settings: dict[str, Any]) -> 
 
 def fit(batch: Batch, settings: dict[str, Any]) -> WideFit | None:
     """For the settings of `LinearRegression`, `Ridge` or `ElasticNet`. None leaves the batch to the Gram matrix."""
-    alpha, has_room = settings["alpha"], has_room_for_gram(batch.X)
+    alpha, has_room = settings["alpha"], has_room_for_gram(batch.schema.features, bool(batch.X.entries))
     if settings.get("pooling") == "partial":
         return None
     if not alpha and not (has_few_rows(batch) and not (batch.X.entries and has_room)):
@@ -179,7 +179,7 @@ def fit(batch: Batch, settings: dict[str, Any]) -> WideFit | None:
             (solved,) = elastic_path(sample, np.array([alpha]), settings["l1_ratio"], settings["max_iter"])
         elif (solved := ridge(sample, alpha)).outcomes[0, STATUS] == NOT_CONVERGED and has_room:
             return None
-        return _fit_of(solved, sample.copy() if has_room else None, settings)
+        return _fit_of(solved, sample.kept(), settings)
 
     return attempt(batch, [batch.read_outputs(first=True)], settings["fit_intercept"], solve)
 

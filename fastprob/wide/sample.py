@@ -54,6 +54,13 @@ class Sample(NamedTuple):
     def copy(self) -> "Sample":
         return self._replace(X=self.X.copy())
 
+    def kept(self, classes: int = 1) -> "Sample | None":
+        """A copy for a fit to keep, if a Gram matrix could ever be made of it."""
+        return self.copy() if self.has_room_for_gram(classes) else None
+
+    def has_room_for_gram(self, classes: int = 1) -> bool:
+        return has_room_for_gram(self.X.terms * classes, self.X.compressed is not None)
+
     def rows(self) -> Rows:
         """For the passes over [X, y]."""
         return Rows(read_terms(self.X.whole(), self.weights), numeric(self.responses, "y"))
@@ -104,7 +111,7 @@ def attempt(
             return solve(sample)
     except OverflowingError:
         check_values(batch.X, batch.drop)
-        if has_room_for_gram(batch.X, classes):
+        if sample.has_room_for_gram(classes):
             return None
         raise
 
