@@ -51,18 +51,14 @@ def columns_of(frame: "Table | Series") -> list[Series]:
     return list(frame.iter_columns()) if isinstance(frame, nw.DataFrame) else [frame]
 
 
-def chunks_of(column: Series) -> list[Series]:
+def chunks_of(column: Series) -> list[Array]:
     """The column's separate buffers, so that none need be copied. Very short ones are better joined."""
     native = column.to_native()
-    if column.implementation.is_polars():
-        chunks = native.get_chunks()
-    elif column.implementation.is_pyarrow():
-        chunks = native.chunks
-    else:
-        return [column]
-    if not 1 < len(chunks) <= len(column) // 4096:
-        return [column]
-    return [_wrap(chunk, column.name) for chunk in chunks if len(chunk)]
+    if column.implementation.is_polars() and 1 < native.n_chunks() <= len(native) // 4096:
+        return [chunk.to_numpy() for chunk in native.get_chunks() if len(chunk)]
+    if column.implementation.is_pyarrow() and 1 < native.num_chunks <= len(native) // 4096:
+        return [chunk.to_numpy(zero_copy_only=False) for chunk in native.chunks if len(chunk)]
+    return [column.to_numpy()]
 
 
 def holds_objects(column: Any) -> bool:

@@ -136,10 +136,8 @@ def _chunks(column: Series, label: str) -> list[Array]:
 
     dtype = column.dtype
     if dtype.is_numeric() or dtype == nw.Boolean:
-        arrays = [
-            (chunk, chunk.to_numpy()) for chunk in chunks_of(column.cast(nw.Float64) if dtype == nw.Int128 else column)
-        ]
-        return [array if array.dtype in CODES else chunk.cast(nw.Float64).to_numpy() for chunk, array in arrays]
+        arrays = chunks_of(column.cast(nw.Float64) if dtype == nw.Int128 else column)
+        return arrays if all(array.dtype in CODES for array in arrays) else chunks_of(column.cast(nw.Float64))
     if holds_objects(column) or dtype in (nw.Object, nw.Unknown) or column.null_count() == len(column):
         return [_readable(column.to_numpy(), label)]
     kind = "text" if dtype == nw.String else f"{dtype.base_type().__name__} values"
