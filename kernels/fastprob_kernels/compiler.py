@@ -1,8 +1,11 @@
 """Every compiler option, and a disk cache that cannot serve stale code."""
 
+import contextlib
 import functools
+import gc
 import hashlib
 import re
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from types import FunctionType
@@ -10,8 +13,12 @@ from typing import Annotated, Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numba import njit, typeof, types
-from numba.extending import register_jitable
+from numba.core import event
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.errors import NumbaError
 from numpy.typing import NDArray
+
+from .routines import define_routine
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -31,14 +38,53 @@ GivenInts2: TypeAlias = Annotated[NDArray[np.int64], types.Array(types.int64, 2,
 _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
 # No fastmath: it would erase the NaN checks and the compensated sums.
 _OPTIONS = {"fastmath": False, "error_model": "numpy"}
+VERSIONS: list[Callable[[], Any]] = []  # each compiles or loads one version of a kernel, and returns it
 
 
 @functools.cache
 def _source_hash(module: str) -> str:
     """Of a module's text, and that of all the kernel modules that it draws on."""
     text = Path(__file__).with_name(f"{module}.py").read_text("utf-8")
-    others = {*re.findall(r"^from \.(\w+) import", text, re.MULTILINE), "compiler"} - {module}
-    return hashlib.sha256("".join([text, *map(_source_hash, sorted(others))]).encode()).hexdigest()[:16]
+    others = sorted(set(re.findall(r"^from \.(\w+) import", text, re.MULTILINE)))
+    return hashlib.sha256("".join([text, *map(_source_hash, others)]).encode()).hexdigest()[:16]
+
+
+@functools.cache
+def _announce() -> None:
+    if sys.stderr and sys.stderr.isatty():
+        print("fastprob is compiling for this machine, once. `python -m fastprob.warmup` does it all.", file=sys.stderr)
+
+
+class _Compiling(event.Listener):  # type: ignore[misc]
+    """The compiler makes millions of objects, and searching them for cycles would take a tenth of its time."""
+
+    collecting = False
+
+    def on_start(self, _: Any) -> None:
+        _announce()
+        self.collecting |= gc.isenabled()
+        gc.disable()
+
+    def on_end(self, _: Any) -> None:
+        pass
+
+    def finish(self) -> None:
+        if self.collecting:
+            gc.enable()
+
+
+def _compile(dispatcher: Any, signature: tuple[Any, ...]) -> None:
+    try:
+        dispatcher.compile(signature)
+    except (NumbaError, MemoryError):
+        raise
+    except Exception:  # the cache is damaged, or its disk is full
+        with contextlib.suppress(OSError):
+            if not dispatcher.signatures:
+                dispatcher.recompile()  # empties the cache
+                dispatcher.compile(signature)
+        if not dispatcher.signatures:
+            raise
 
 
 def compile_kernel(function: Any, variant: str = "", generic: Any = None, nogil: bool = True) -> Any:
@@ -54,40 +100,39 @@ def compile_kernel(function: Any, variant: str = "", generic: Any = None, nogil:
         dispatcher = njit(cache=True, **options)(named)
     except RuntimeError:  # nowhere to write a cache
         dispatcher = njit(**options)(named)
-    dispatcher.compile(signature)
+    with global_compiler_lock, event.install_listener("numba:compile", compiling := _Compiling()):
+        try:
+            _compile(dispatcher, signature)
+        finally:
+            compiling.finish()
     dispatcher.disable_compile()
     return dispatcher
 
 
+def version(function: Any, variant: str = "", example: Any = None, nogil: bool = True) -> Callable[[], Any]:
+    """What gives the kernel, for a parameter annotated Any of the `example`'s type. The first call compiles it."""
+    VERSIONS.append(functools.cache(lambda: compile_kernel(function, variant, typeof(example), nogil)))
+    return VERSIONS[-1]
+
+
 def kernel(function: Function) -> Function:
     """An entry point for Python: compiled or loaded at its first call, and run without the GIL."""
-    compiled = None
-
-    @functools.wraps(function)
-    def call(*args: Any) -> Any:
-        nonlocal compiled
-        if compiled is None:
-            compiled = compile_kernel(function)
-        return compiled(*args)
-
-    return cast(Function, call)
+    compiled = version(function)
+    return cast(Function, functools.wraps(function)(lambda *args: compiled()(*args)))
 
 
-def variant_kernel(function: Function) -> Function:
-    """An entry point with a version for each value of its parameter annotated Any.
+def variant_kernel(*values: Any) -> Callable[[Function], Function]:
+    """An entry point with a version for each of these values of its parameter annotated Any.
 
     Numba leaves out the branches that an argument of None rules out, so a version compiles only what it uses.
     """
-    at = list(function.__annotations__.values()).index(Any)
-    compiled: dict[Any, Any] = {}
 
-    @functools.wraps(function)
-    def call(*args: Any) -> Any:
-        if (variant := args[at]) not in compiled:
-            compiled[variant] = compile_kernel(function, re.sub(r"\W+", "_", f"_{variant}"), typeof(variant))
-        return compiled[variant](*args)
+    def define(function: Function) -> Function:
+        at = list(function.__annotations__.values()).index(Any)
+        compiled = {value: version(function, re.sub(r"\W+", "_", f"_{value}"), value) for value in values}
+        return cast(Function, functools.wraps(function)(lambda *args: compiled[args[at]]()(*args)))
 
-    return cast(Function, call)
+    return define
 
 
 def event_kernel(function: Function) -> Callable[[], Function]:
@@ -96,7 +141,8 @@ def event_kernel(function: Function) -> Callable[[], Function]:
     It checks no types, so its arrays must have exactly the declared dtype and number of axes. It runs no Python code,
     so no other thread can run during a call.
     """
-    return functools.cache(lambda: next(iter(compile_kernel(function, nogil=False).overloads.values())).entry_point)
+    compiled = version(function, nogil=False)
+    return functools.cache(lambda: next(iter(compiled().overloads.values())).entry_point)
 
 
 def helper(function: Function) -> Function:
@@ -104,14 +150,17 @@ def helper(function: Function) -> Function:
 
     In a kernel itself each view of an array costs two atomic operations, so hot loops belong in helpers.
     """
-    return cast(Function, register_jitable(_nrt=False, forceinline=False, **_OPTIONS)(function))
+    define_routine(function, _nrt=False, forceinline=False, **_OPTIONS)
+    return function
 
 
 def inline(function: Function) -> Function:
     """A helper that is always inlined."""
-    return cast(Function, register_jitable(_nrt=False, forceinline=True, **_OPTIONS)(function))
+    define_routine(function, _nrt=False, forceinline=True, **_OPTIONS)
+    return function
 
 
 def allocator(function: Function) -> Function:
     """A routine that makes scratch space for a kernel."""
-    return cast(Function, register_jitable(**_OPTIONS)(function))
+    define_routine(function, _nrt=True, forceinline=False, **_OPTIONS)
+    return function

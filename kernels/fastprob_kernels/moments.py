@@ -20,6 +20,7 @@ from .source import (
     is_plain,
     new_reader,
     read,
+    read_as,
     screen,
     set_frame,
 )
@@ -74,7 +75,7 @@ def _accumulate(reader: Reader, start: int, stop: int, framed: bool, gram: Float
     unit = 0.0  # weights count in units of the first panel's, so that their scale cannot underflow a product
     for at in range(start, stop, HEIGHT):
         count = min(HEIGHT, stop - at)
-        if not read(reader, at, count, not framed):
+        if not read_as(reader, at, count, not framed):
             return np.nan
         weight = tally(panel, reader.source, count, record)
         if weight == 0.0:

@@ -60,6 +60,9 @@ class Parts(NamedTuple):
     lasso: bool | None
 
 
+_SMOOTH = Parts(None, None, None), Parts(True, None, None), Parts(None, True, None)
+
+
 @allocator
 def _new_space(width: int, classes: int, parts: Parts) -> Any:
     columns = width // classes if classes > 1 else 0
@@ -124,7 +127,7 @@ def _fit_each(spans: Any, start: Start, answers: Any, state: Any, space: Any, re
         finish(fit, solutions[span], outcomes[span], curvatures[span], measures[span])
 
 
-@variant_kernel
+@variant_kernel(*_SMOOTH, *(parts._replace(lasso=True) for parts in _SMOOTH))
 def fit_whole(
     starts: Ints1,
     stops: Ints1,
@@ -196,7 +199,7 @@ def _evaluate(fit: Fit, reader: Reader, rows: InPlace, span: Any, space: Any, su
         totals[LOSS] = np.nan
 
 
-@variant_kernel
+@variant_kernel(*_SMOOTH)
 def evaluate_pieces(
     starts: Ints1,
     stops: Ints1,
@@ -221,7 +224,7 @@ def evaluate_pieces(
     return 0
 
 
-@variant_kernel
+@variant_kernel(None, True)
 def advance_all(
     groups: Ints1,
     firsts: Ints1,

@@ -38,7 +38,7 @@ def _weigh_span(
             etas[at + r], changes[at + r] = get(work, fit.width, r, 0), get(work, fit.width + 1, r, 0) ** 2
 
 
-@variant_kernel
+@variant_kernel(None, True)
 def weigh_etas(
     starts: Ints1,
     stops: Ints1,

@@ -285,8 +285,13 @@ def apply_frame(panel: Floats2, width: int, count: int, frame: Floats2) -> None:
 
 
 @inline
-def read(reader: Reader, start: int, count: int, raw: bool = False) -> bool:
-    """Fill the panel from `count` positions, in the frame unless `raw`. False means bad input."""
+def read(reader: Reader, start: int, count: int) -> bool:
+    """Fill the panel from `count` positions, in the frame. False means bad input."""
+    return read_as(reader, start, count, False)
+
+
+@inline
+def read_as(reader: Reader, start: int, count: int, raw: bool) -> bool:
     source, panel = reader.source, reader.panel
     width, plain, last = source[0, WIDTH], is_plain(source), count & -LANES
     _fill(reader, start, count, plain and not raw)

@@ -10,9 +10,9 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
-from numba import typeof, types
+from numba import types
 
-from .compiler import allocator, compile_kernel, inline
+from .compiler import allocator, inline, version
 from .host import LANES
 from .simd import (
     F64,
@@ -41,14 +41,11 @@ _WIDEST_IN_LANES = 24
 def system_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """A kernel ending in `(width, layout)`. Callers stop at the width, which decides the layout."""
     narrow, wide = np.empty((2, 2, 2)), np.empty((2, 2))
-    compiled: dict[int, Any] = {}
+    in_lanes, along_rows = version(function, "_3d", narrow), version(function, "_2d", wide)
 
     @functools.wraps(function)
     def call(*args: Any) -> Any:
-        layout = narrow if args[-1] <= _WIDEST_IN_LANES else wide
-        if layout.ndim not in compiled:
-            compiled[layout.ndim] = compile_kernel(function, f"_{layout.ndim}d", typeof(layout))
-        return compiled[layout.ndim](*args, layout)
+        return in_lanes()(*args, narrow) if args[-1] <= _WIDEST_IN_LANES else along_rows()(*args, wide)
 
     return call
 
