@@ -19,7 +19,7 @@ docs: .venv-test/ready
 # A pinned OpenBLAS kernel would slow the rivals.
 bench: .venv-bench/ready
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv-bench/bin/python -m pytest -q -W ignore benchmarks \
-		--benchmark-columns=min,median --benchmark-min-rounds=3 --benchmark-max-time=0.5 $(ARGS)
+		--benchmark-quiet $(ARGS)
 
 # Each environment is named after the extra that it installs.
 .venv-%/ready: pyproject.toml

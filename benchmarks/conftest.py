@@ -7,34 +7,40 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
-_best = defaultdict(dict)
+from . import report
+
+_best, _work = defaultdict(dict), {}
 
 
 @pytest.fixture
 def race(benchmark):
     def run(job, contender):
-        try:
-            call = job.contenders[contender](job.data)
-        except ImportError as error:
-            pytest.skip(f"{error.name} is not installed")
+        ours = contender.startswith("fastprob")
         with warnings.catch_warnings(action="ignore"):
-            answer = np.reshape(call(), job.truth.shape)
-            error = np.abs(answer - job.truth).max() / np.abs(job.truth).max()
-            assert error < (1e-7 if contender.startswith("fastprob") else 1e-3)
+            try:
+                call = job.contenders[contender](job.data)
+            except ImportError as error:
+                pytest.skip(f"{error.name} is not installed")
+            time.sleep(0.1)  # lets the last contender's threads stop spinning
+            start, answer = time.perf_counter(), call()
+            seconds = time.perf_counter() - start
+            if contender == "numpy":
+                job.truth = np.asarray(answer)
+            error = np.abs(np.reshape(answer, job.truth.shape) - job.truth).max() / np.abs(job.truth).max()
+            if not (ours or error < 1e-3):
+                pytest.skip(f"{contender} is wrong by {error:.0e}")
+            assert not ours or error < 1e-7
             benchmark.group, benchmark.extra_info["error"] = job.name, float(error)
-            time.sleep(0.2)  # lets the last contender's threads stop spinning
-            benchmark(call)
+            # A slow call is timed twice in all, unless its first time may have been spent compiling.
+            least = 3 if seconds < 1 or ours else 1
+            benchmark.pedantic(call, rounds=int(np.clip(0.3 / seconds, least, 500)))
         if benchmark.stats:
-            _best[job.name][contender] = benchmark.stats.stats.min
+            _best[job.name][contender], _work[job.name] = min(benchmark.stats.stats.min, seconds), job.work(job.data)
 
     return run
 
 
 def pytest_terminal_summary(terminalreporter):
-    terminalreporter.section("best times")
-    for job, times in _best.items():
-        rivals = {name: seconds for name, seconds in times.items() if not name.startswith("fastprob")}
-        for name in sorted(times.keys() - rivals.keys()) if rivals else ():
-            rival = min(rivals, key=rivals.get)
-            lead = f"{rivals[rival] / times[name]:6.1f}x {rival} ({rivals[rival] * 1e3:.3f} ms)"
-            terminalreporter.line(f"{job:42} {name:16} {times[name] * 1e3:9.3f} ms {lead}")
+    if _best:
+        terminalreporter.section("best times")
+        terminalreporter.line(report.write(_best, _work))

@@ -15,6 +15,7 @@ class Job:
     name: str
     make: Callable
     contenders: dict = field(default_factory=dict)  # each does its set-up, and returns the call that is timed
+    work: Callable = lambda data: None  # the bytes that it must read, and the operations that it must do
     _loaded = None
 
     @property
@@ -28,8 +29,22 @@ class Job:
         return np.asarray(self.contenders["numpy"](self.data)())
 
 
+def reading(data):
+    return np.asarray(getattr(data, "given", data.X)[:1]).itemsize * data.X.size, 2 * data.X.size
+
+
+def one_pass(data):
+    """A single set of cross-products. A GLM needs several."""
+    return reading(data)[0], data.X.size * (data.X.shape[1] + 1)
+
+
 def every(jobs):
-    entries = [pytest.param(job, name, id=f"{job.name}-{name}") for job in jobs for name in job.contenders]
+    """The twin runs first, and so gives the truth."""
+    entries = [
+        pytest.param(job, name, id=f"{job.name}-{name}")
+        for job in jobs
+        for name in sorted(job.contenders, key=lambda name: name != "numpy")
+    ]
     return pytest.mark.parametrize(("job", "contender"), entries)
 
 

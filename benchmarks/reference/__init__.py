@@ -1,7 +1,7 @@
 """Plain NumPy twins of the kernels. Tests check answers against them, and benchmarks time them."""
 
 from .gaussian import impute, log_densities
-from .grouping import group_rows, per_group
+from .grouping import by_size, group_rows, per_group
 from .lasso import elastic_net, lasso_fold_errors, ridge_left_out_errors
 from .linear import merge_moments, moments, ridge, ridge_inference
 from .logistic import firth, is_separated, logistic, logistic_errors
@@ -10,6 +10,7 @@ from .pooling import count_log_likelihoods, marginal_log_likelihoods, pool_by_em
 from .streams import keyed_rates, posterior, predict_then_learn, rolling
 
 __all__ = [
+    "by_size",
     "count_log_likelihoods",
     "elastic_net",
     "firth",

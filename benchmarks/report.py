@@ -1,0 +1,59 @@
+"""The results as one table and one chart, beside what this machine can do at most."""
+
+import timeit
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+import fastprob as fp
+
+FOLDER = Path(__file__).with_name("results")
+
+
+def limits():
+    """Bytes read, and floating-point operations, in a second on all the threads."""
+    square, parts = np.ones((2000, 2000)), np.split(np.ones(2**26), 16)
+    with ThreadPoolExecutor(fp.get_num_threads()) as pool:
+        reading = min(timeit.repeat(lambda: list(pool.map(np.max, parts)), number=1, repeat=7))
+    streaming = min(timeit.repeat(lambda: parts[0].base.reshape(-1, 512) @ square[0, :512], number=1, repeat=7))
+    multiplying = min(timeit.repeat(lambda: square @ square, number=1, repeat=5))
+    return 2**29 / min(reading, streaming), 2 * 2000**3 / multiplying
+
+
+def _chart(leads):
+    from matplotlib.figure import Figure
+
+    names = sorted(leads, key=leads.get)
+    axes = (figure := Figure(figsize=(8, 1 + 0.13 * len(names)), layout="constrained")).subplots()
+    values = np.array([leads[name] for name in names])
+    axes.barh(names, values - 1, left=1, color=np.where(values >= 2, "C0", np.where(values >= 1, "C7", "C3")))
+    axes.set(xscale="log", xlabel="fastprob's speed, as a multiple of the fastest rival's", ylim=(-1, len(names)))
+    axes.xaxis.set_major_formatter("{x:g}x")
+    axes.tick_params("y", labelsize=7)
+    axes.grid(axis="x", alpha=0.4)
+    figure.savefig(FOLDER / "leads.png", dpi=90)
+
+
+def write(best, work):
+    """`best` has each job's seconds by contender, and `work` the bytes and operations that it cannot do without."""
+    (bandwidth, peak), leads = limits(), {}
+    lines = [
+        f"Limits: {bandwidth / 1e9:.0f} GB/s and {peak / 1e9:.0f} GFLOP/s, on {fp.get_num_threads()} threads.\n",
+        "| Job | ms | Lead | Over | Share of limit | Other forms, ms |\n|---|--:|--:|---|--:|---|",
+    ]
+    for job, times in best.items():
+        rivals = {name: seconds for name, seconds in times.items() if not name.startswith("fastprob")}
+        if "fastprob" not in times or not rivals:
+            continue
+        ours, rival = times["fastprob"], min(rivals, key=rivals.get)
+        leads[job] = rivals[rival] / ours
+        share = f"{max(work[job][0] / bandwidth, work[job][1] / peak) / ours:.0%}" if work[job] else ""
+        others = (f"{name[9:]} {times[name] * 1e3:.3g}" for name in times if name.startswith("fastprob_"))
+        milliseconds = f"{ours * 1e3:.3g}" if ours < 1 else f"{ours * 1e3:,.0f}"
+        lines.append(f"| {job} | {milliseconds} | {leads[job]:.1f}x | {rival} | {share} | {', '.join(others)} |")
+    FOLDER.mkdir(exist_ok=True)
+    (FOLDER / "table.md").write_text(table := "\n".join(lines) + "\n")
+    if leads:
+        _chart(leads)
+    return table
