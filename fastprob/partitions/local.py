@@ -8,7 +8,7 @@ from typing import Any
 from .base import Merger, Partitions, Reducer, Result, count_rows, suits_every_partition
 
 _BATCH_ROWS = 2**17
-_JOINED_BYTES = 2**25  # enough to dwarf the cost of a call, and to share among threads
+_JOINED_BYTES = 2**26  # enough to dwarf the cost of a call, and to share among threads
 _PANDAS_INDEXES = "__index_level_", "__null_dask_index__"
 
 Part = tuple[Any, dict[str, Any]]

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, stats
 
 import fastprob as fp
+from tests.helpers import classification, terms
 from tests.partitions.cases import CASES, MORE_PASSES, ONE_PASS, assert_same_fit, batches, table
 
 TABLE = table()
@@ -173,6 +174,19 @@ def test_nearly_collinear_columns_far_from_zero(make):
     assert fitted.status_ == "ok"
     assert_allclose(fitted.coef_, whole.coef_, 1e-6)
     assert_allclose(fitted.coef_se_, whole.coef_se_, 1e-6)
+
+
+@pytest.mark.parametrize("make", [lambda: fp.LinearRegression("HC1"), lambda: fp.GLM("poisson", cov_type="HC3")])
+def test_many_levels(make, rng):
+    frame = table(12_000)[["a", "count"]].assign(town=[f"t{i}x" for i in rng.integers(0, 120, 12_000)])
+    same_in_batches(make, frame, 4000, 1e-8, y="count")
+
+
+@pytest.mark.parametrize("features", [3, 20])
+def test_a_fit_that_memory_would_begin_from_a_sample(rng, features):
+    X, y = classification(rng, 40_000, features)
+    fitted = fp.LogisticRegression().fit(lambda: zip(np.split(X, 2), np.split(y, 2), strict=True))
+    assert_allclose(terms(fitted), terms(fp.LogisticRegression().fit(X, y)), 1e-10, 1e-10)
 
 
 @pytest.mark.parametrize(("name", "most"), [("ridge", 1), ("HC3", 2), ("logistic", 5), ("poisson", 7)])
