@@ -13,9 +13,12 @@ def _memory() -> int:
     return int(psutil.virtual_memory().total)
 
 
-def require_room(terms: int, models: int = 1) -> None:
-    """Each model takes a triangle and a working copy of it, and a solve takes a few squares."""
-    need = 8 * terms**2 * (models + 4)
+def require_room(terms: int, models: int = 1, extra: int = 0) -> None:
+    """Each model takes a triangle and a working copy of it, and a solve takes a few squares.
+
+    `extra` is any further bytes for each model.
+    """
+    need = 8 * terms**2 * (models + 4) + extra * models
     if need < _NEGLIGIBLE or (terms <= _MOST_TERMS and need <= _memory()):
         return
     subject, cure = (

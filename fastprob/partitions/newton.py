@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastprob_kernels.families import has_shape
+from fastprob_kernels.host import LANES
 from fastprob_kernels.newton_merge import FACTOR, FORM, PRODUCTS, SUMS, merge_passes
-from fastprob_kernels.newton_state import GRADIENT, Problem
+from fastprob_kernels.newton_state import GRADIENT, VECTORS, Problem
 from fastprob_kernels.statistic import MEAN, WEIGHT, body
 from fastprob_kernels.status import STATUS
 
@@ -200,7 +201,9 @@ def fit_by_newton(
         if likelihood is None:
             schema, likelihood, classes = model._among(schema, survey.notes["classes"])
         passes = _Passes(partitions, reader, survey, likelihood)
-        require_room((schema.features + 1) * classes, len(passes.records))
+        terms = (schema.features + 1) * classes
+        # Every key's Newton state is held at once, and so are a copy to send and two of a pass's sums.
+        require_room(terms, len(passes.records), 8 * (2 * VECTORS + 3 * terms) * (terms + LANES))
         problem = model._problem(likelihood, penalty, classes, passes.offset, precise)
         fit = new_fit(passes.keys, passes.fit(problem, penalty.rows), likelihood, penalty, problem.centred)
         if precise:

@@ -179,7 +179,15 @@ def test_nearly_collinear_columns_far_from_zero(make):
 @pytest.mark.parametrize("make", [lambda: fp.LinearRegression("HC1"), lambda: fp.GLM("poisson", cov_type="HC3")])
 def test_many_levels(make, rng):
     frame = table(12_000)[["a", "count"]].assign(town=[f"t{i}x" for i in rng.integers(0, 120, 12_000)])
-    same_in_batches(make, frame, 4000, 1e-8, y="count")
+    fitted = same_in_batches(make, frame, 4000, 1e-4, y="count")
+    assert_allclose(terms(fitted), terms(make().fit(frame, "count")), 0, 1e-8)
+
+
+def test_too_many_keys_for_the_newton_state_are_refused(rng, monkeypatch):
+    monkeypatch.setattr("fastprob.limits._memory", lambda: 2e8)
+    X, y = classification(rng, 100_000, 3)
+    with pytest.raises(ValueError, match="100,000 models of 4 terms"):
+        fp.LogisticRegression().fit(lambda: [(X, {"y": y, "by": np.arange(len(y))})])
 
 
 @pytest.mark.parametrize("features", [3, 20])
