@@ -27,7 +27,7 @@ from .choice import has_room_for_gram
 from .newton import Newton
 from .sample import Sample, attempt, require_rows
 
-_MOST_SMALL_TERMS = 1_000  # in the rows' space; with more, their curvature costs more than conjugate gradients
+_MOST_SMALL_TERMS = 500  # in the rows' space; with more, their curvature costs more than conjugate gradients
 
 
 class Job(NamedTuple):

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg.blas import dsyrk
 
 from fastprob_kernels import wide
 from fastprob_kernels.host import LANES
@@ -97,7 +98,7 @@ class Matrix:
     @cached_property
     def _design(self) -> Design:
         shape = self.rows, self.terms
-        return Design(Numeric("X", [gap(*shape)], shape, None, entries_of(self.compressed)), False)
+        return Design(Numeric("X", [gap(*shape)], shape, None, entries_of(self.compressed)), False, checked=True)
 
     @cached_property
     def _compressed_lines(self) -> tuple[Entries, Entries]:
@@ -118,12 +119,8 @@ class Matrix:
         share(wide.multiply, (starts[:-1], starts[1:], out), whole, costs * (2.0 + matrix.shape[1] / 4))
         return out
 
-    def times(self, slopes: Array) -> Array:
+    def _add_dense_times(self, slopes: Array, out: Array) -> Array:
         width, count = len(self.dense_terms), slopes.shape[1]
-        if self.compressed is None:
-            out = np.zeros((self.rows, count))
-        else:
-            out = self._design.times(slopes[:, 0])[:, None] if count == 1 else self._multiply(False, slopes)
         if count > _FEW:
             for terms, block in self.dense_blocks():
                 out += block @ slopes[terms]
@@ -134,6 +131,26 @@ class Matrix:
             share(project, spans, (vectors, False, products, *place), self._dense_cost(count))
             out += products.T
         return out
+
+    def times(self, slopes: Array) -> Array:
+        if self.compressed is None:
+            out = np.zeros((self.rows, slopes.shape[1]))
+        else:
+            out = self._design.times(slopes[:, 0])[:, None] if slopes.shape[1] == 1 else self._multiply(False, slopes)
+        return self._add_dense_times(slopes, out)
+
+    def bend(self, slopes: Array, level: Array, weights: Array) -> tuple[Array, Array]:
+        """factors = weights * (times(slopes) + level), and transposed_times(factors), for one column of slopes."""
+        factors = self._add_dense_times(slopes, np.full((self.rows, 1), level))
+        if self.compressed is None:
+            factors *= weights[:, None]
+            return factors, self.transposed_times(factors)
+        entries = self._design.entries
+        count = int(np.clip(len(entries.terms) // max(_BLOCK, 4 * self.terms) & -2, 1, 4 * _PIECES))
+        cuts, sums = np.arange(count + 1) * self.rows // count, np.zeros((count, self.terms))
+        whole = slopes[:, 0], weights, factors[:, 0], *entries[:3]
+        share(wide.add_bent, (cuts[:-1], cuts[1:], sums), whole, 2.0 * len(entries.terms) / count)
+        return factors, self._with_dense_sums(factors, sums.sum(axis=0)[:, None])
 
     def _dense_cost(self, count: int) -> float:
         return self.dense.size * (0.5 + 0.2 * count) / _PIECES
@@ -154,7 +171,9 @@ class Matrix:
         return product(np.ascontiguousarray(factors[:, 0]))[:, None]
 
     def transposed_times(self, factors: Array) -> Array:
-        sums = self._entry_sums(factors, False)
+        return self._with_dense_sums(factors, self._entry_sums(factors, False))
+
+    def _with_dense_sums(self, factors: Array, sums: Array) -> Array:
         if factors.shape[1] > _FEW:
             for terms, block in self.dense_blocks():
                 sums[terms] = block.T @ factors
@@ -173,23 +192,34 @@ class Matrix:
         return means, np.where(left > 1e-13 * squares, left, 0.0)
 
     def dense_blocks(self, scales: Array | None = None) -> Iterator[tuple[Array, Array]]:
-        """The dense columns' terms and their values less the origin, times any scales, a few at a time."""
+        """The dense columns' terms and their values less the origin, times any scales. Each block overwrites the last."""
         step = max(_BLOCK // self.rows, 512)
+        space = np.empty(self.rows * min(step, len(self.dense_terms)))
         for at in range(0, len(self.dense_terms), step):
             terms = self.dense_terms[at : at + step]
-            block = self.dense[:, at : at + step] - self.origin[terms]
+            block = space[: self.rows * len(terms)].reshape(self.rows, -1)
+            np.subtract(self.dense[:, at : at + step], self.origin[terms], out=block)
             yield terms, block if scales is None else np.multiply(block, scales[terms], out=block)
 
+    def _needs_no_shift(self) -> bool:
+        """Can BLAS read X in place, and is zero hardly further from its rows than they are from one another?"""
+        if self.dense.dtype != float or not self.dense.flags.forc:
+            return False
+        return bool((self.origin**2).sum() <= 10 * ((self.dense[-1] - self.origin) ** 2).sum())
+
     def row_products(self, scales: Array | None = None) -> Array:
-        """Z Z' for Z = (X - origin) * scales."""
+        """Z Z' for Z = X * scales. If centred, the rows may all have been shifted, so only their contrasts count."""
+        if scales is None and self.compressed is None and self._needs_no_shift():
+            require_finite(products := self.dense @ self.dense.T)
+            return np.asarray(products)
         products = np.zeros((self.rows, self.rows))
         if self.compressed is not None:
             scaled = self.scaled_entries(scales)
             products = (scaled @ scaled.T).toarray()
         for _, block in self.dense_blocks(scales):
-            products += block @ block.T
+            products = dsyrk(1.0, block.T, 1.0, products.T, trans=True, overwrite_c=True).T  # its lower triangle
         require_finite(products)
-        return products
+        return np.where(np.tri(self.rows, dtype=bool), products, products.T)
 
 
 def require_finite(squares: Array) -> None:

@@ -44,8 +44,8 @@ class _Quadratic:
     """The objective near a point. Its variables are the slopes, then a row of predictors at the curvature's mean."""
 
     def __init__(self, X: Matrix, ridge: Array, point: Point) -> None:
-        self.X, self.ridge, self.point, own = X, ridge, point, _own_curvatures(point.misfit)
-        self.shares, self.curvatures = np.ascontiguousarray(point.misfit.shares.T), point.misfit.curvatures[:, None]
+        self.X, self.ridge, own = X, ridge, _own_curvatures(point.misfit)
+        self.shares, self.curvatures = np.ascontiguousarray(point.misfit.shares.T), point.misfit.curvatures
         self.means, norms = X.moments(own)
         self.diagonal = np.vstack([norms + ridge, own.sum(axis=0)])
         self.inverse = 1 / self.diagonal
@@ -55,7 +55,11 @@ class _Quadratic:
         self.conditioner[:-1] = 1 / (
             np.maximum(norms, self._floor(norms.mean(axis=1)) * masses / masses.mean()) + ridge
         )
-        self.pull = self._gather(np.ascontiguousarray(point.misfit.scores.T), -point.slopes)
+
+    def move_to(self, point: Point) -> None:
+        """The curvature stays as it is."""
+        self.point, scores = point, np.ascontiguousarray(point.misfit.scores.T)
+        self.pull = self._gather(scores, self.X.transposed_times(scores), -point.slopes)
         levels = 1e-4 * point.levels**2 + (np.abs(point.misfit.scores).sum(axis=1) / self.diagonal[-1]) ** 2
         self.noise = _inner(levels, self.diagonal[-1])
 
@@ -69,8 +73,9 @@ class _Quadratic:
             return float(100 * used[len(used) * 99 // 100])
         return float(used[: len(used) - rows // 2].sum() / (rows / 2)) if len(used) > rows else 0.0
 
-    def _gather(self, factors: Array, slopes: Array) -> Array:
-        result, sums = np.empty_like(self.diagonal), self.X.transposed_times(factors)
+    def _gather(self, factors: Array, sums: Array, slopes: Array) -> Array:
+        """From a factor for each row, and their products with X, which are overwritten."""
+        result = np.empty_like(self.diagonal)
         result[-1] = factors.sum(axis=0)
         np.multiply(self.ridge, slopes, out=result[:-1])
         result[:-1] += sums
@@ -84,10 +89,11 @@ class _Quadratic:
         return np.asarray(self.X.times(vector[:-1]) + self.levels(vector))
 
     def _times(self, vector: Array) -> Array:
+        if not len(self.shares):
+            return self._gather(*self.X.bend(vector[:-1], self.levels(vector), self.curvatures), vector[:-1])
         etas = self.etas(vector)
-        if len(self.shares):
-            etas = self.shares * (etas - np.einsum("ik,ik->i", etas, self.shares)[:, None])
-        return self._gather(etas * self.curvatures, vector[:-1])
+        factors = self.shares * (etas - np.einsum("ik,ik->i", etas, self.shares)[:, None]) * self.curvatures[:, None]
+        return self._gather(factors, self.X.transposed_times(factors), vector[:-1])
 
     def _precondition(self, pull: Array) -> Array:
         scaled = pull * self.conditioner
@@ -162,7 +168,9 @@ class Newton:
     def _by_gradients(self, point: Point, max_iter: int) -> tuple[Point, int, bool]:
         is_quadratic, before = self.observations.likelihood[:2] == (GAUSSIAN, IDENTITY), math.inf
         for steps in range(max_iter + 1):
-            near = _Quadratic(self.X, self.ridge, point)
+            if not (steps and is_quadratic):
+                near = _Quadratic(self.X, self.ridge, point)
+            near.move_to(point)
             bound, gradient = near.distance(near.pull, point.slopes)
             converged = bound <= _BOUND or gradient <= _ROUNDING or before / 2 < gradient <= _STALLED
             if converged or steps == (min(max_iter, 5) if is_quadratic else max_iter):

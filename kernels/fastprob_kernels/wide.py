@@ -42,6 +42,36 @@ def multiply(firsts: Starts, lasts: Starts, out: Floats2, terms: Terms, values: 
     return 0
 
 
+@helper
+def _add_bent(first: int, last: int, sums: Floats1, vector: Values, weights: Values, etas: Floats1, lines: Any) -> None:
+    starts, terms, values = lines
+    for row in range(first, last):
+        begin, end, even, odd = np.uint64(starts[row]), np.uint64(starts[row + 1]), etas[row], 0.0
+        for at in range(begin, end):
+            even, odd = odd, even + values[at] * vector[np.uint32(terms[at])]
+        etas[row] = factor = (even + odd) * weights[row]
+        for at in range(begin, end):
+            sums[np.uint32(terms[at])] += factor * values[at]
+
+
+@kernel
+def add_bent(
+    firsts: Ints1,
+    lasts: Ints1,
+    sums: Floats2,
+    vector: Values,
+    weights: Values,
+    etas: Floats1,
+    starts: Starts,
+    terms: Terms,
+    values: Values,
+) -> int:
+    """etas = weights * (etas + rows @ vector), and sums[span] += etas @ rows, reading each compressed row once."""
+    for span in range(len(firsts)):
+        _add_bent(firsts[span], lasts[span], sums[span], vector, weights, etas, (starts, terms, values))
+    return 0
+
+
 @kernel
 def add_scaled(out: Floats1, keep: float, other: Values, factor: float) -> int:
     """out = keep * out + factor * other"""
