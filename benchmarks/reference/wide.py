@@ -16,6 +16,10 @@ def _predictors(X, means, terms):
 
 def _newton(X, classes, alpha, derivatives):
     """derivatives(etas) gives the scores, and a function that applies the curvature."""
+    if isinstance(X, np.ndarray) and X.shape[1] > len(X):
+        directions, triangle = np.linalg.qr(X.T)
+        small = _newton(triangle.T, classes, alpha, derivatives)
+        return np.column_stack([small[:, :-1] @ directions.T, small[:, -1]])
     means, terms = X.mean(axis=0), np.zeros((X.shape[1] + 1, classes))
 
     def gather(scores, terms):
