@@ -149,7 +149,7 @@ class Newton:
         """The move, in slopes, levels and etas, is halved until it does no harm."""
         for halvings in range(40):
             tried = self._point(*(old + 0.5**halvings * change for old, change in zip(point[:3], move, strict=True)))
-            if tried.objective <= point.objective + 1e-13 * abs(point.objective):
+            if tried.objective <= point.objective + 1e-13 * abs(point.objective) + self._rounding:
                 return tried
         return point
 
@@ -158,6 +158,7 @@ class Newton:
         etas = np.zeros((self.X.rows, classes))
         levels = self.observations.levels(etas.T) * self.X.centred
         point = self._point(np.zeros((self.X.terms, classes)), levels, etas + levels)
+        self._rounding = 1e-14 * abs(point.objective)  # of the loss, however small that becomes
         if not math.isfinite(point.objective):
             require_finite(self.observations.y**2)
             raise ValueError(
