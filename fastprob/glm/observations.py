@@ -35,7 +35,8 @@ class Observations:
         if likelihood.kind == MULTINOMIAL:
             logs, chosen = log_softmax(etas, axis=0), self.y == np.arange(len(etas))[:, None]
             shares, losses, pearson = np.exp(logs), -(logs * chosen).sum(axis=0), math.nan
-            scores, curvatures = (chosen - shares) * weights, weights
+            others = shares * ~chosen  # their sum keeps the digits that one less the chosen share would lose
+            scores, curvatures = (chosen * others.sum(axis=0) - others) * weights, weights
         else:
             self._table[0, :count], self._table[1, :count] = self.y, etas[0] + self.offsets
             sgd.weigh(likelihood.kind, likelihood.link, likelihood.power, likelihood.theta or 1.0, self._table)

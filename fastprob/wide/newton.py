@@ -97,9 +97,9 @@ class _Quadratic:
 
     def _precondition(self, pull: Array) -> Array:
         scaled = pull * self.conditioner
-        if len(self.shares):  # the slopes sum to zero over the classes, as only the ridge holds that sum
-            shared = np.einsum("jk->j", scaled[:-1]) / np.einsum("jk->j", self.conditioner[:-1])
-            scaled[:-1] -= shared[:, None] * self.conditioner[:-1]
+        if len(self.shares):  # steps sum to zero over the classes, as at most the ridge holds that sum
+            shared = np.einsum("jk->j", scaled) / np.maximum(np.einsum("jk->j", self.conditioner), 1e-300)
+            scaled -= shared[:, None] * self.conditioner
         return np.asarray(scaled)
 
     def distance(self, pull: Array, slopes: Array) -> tuple[float, float]:

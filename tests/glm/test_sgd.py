@@ -72,10 +72,8 @@ def test_any_container_seed_and_thread_count(rng):
 
 def test_a_model_too_wide_for_newton_needs_little_memory(rng):
     X, y = rng.standard_normal((100, 50_000), np.float32), np.arange(100) % 2
-    with pytest.raises(ValueError, match='solver="sgd"'):
-        fp.LogisticRegression().fit(X, y)
-    with pytest.raises(ValueError, match='solver="sgd"'):
-        fp.GLM(prior=Gaussian(np.ones(50_000))).fit(X, y)
+    with pytest.raises(ValueError, match="50,001 terms"):
+        fp.LogisticRegression(np.inf).fit(X, y)
     fp.LogisticRegression(solver="sgd").fit(X[:, :5], y)  # compiles
     tracemalloc.start()
     model = fp.LogisticRegression(solver="sgd").fit(X, y)

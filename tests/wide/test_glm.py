@@ -101,3 +101,10 @@ def test_sgd_points_a_sparse_x_to_the_default_solver(rng):
     X, score = scattered(rng)
     with pytest.raises(ValueError, match="default solver"):
         fp.LogisticRegression(solver="sgd").fit(X, score > 0)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_nearly_separated_fit_converges(rng, classes):
+    X, y = sparse.random_array((150, 11_000), density=0.01, rng=rng), np.arange(150) % classes
+    sparse_fit, dense_fit = (fp.LogisticRegression(1e8).fit(each, y) for each in (X, X.toarray()))
+    assert_same_fit(sparse_fit, dense_fit, 1e-6)
