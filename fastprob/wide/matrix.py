@@ -192,7 +192,7 @@ class Matrix:
         return means, np.where(left > 1e-13 * squares, left, 0.0)
 
     def dense_blocks(self, scales: Array | None = None) -> Iterator[tuple[Array, Array]]:
-        """Z Z' for Z = X * scales. If centred, the rows may all be shifted, so only their contrasts count."""
+        """Dense terms, and their values less the origin, times any scales. Each block overwrites the last."""
         step = max(_BLOCK // self.rows, 512)
         space = np.empty(self.rows * min(step, len(self.dense_terms)))
         for at in range(0, len(self.dense_terms), step):
