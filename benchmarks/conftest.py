@@ -2,14 +2,11 @@
 
 import time
 import warnings
-from collections import defaultdict
 
 import numpy as np
 import pytest
 
 from . import report
-
-_best, _work = defaultdict(dict), {}
 
 
 @pytest.fixture
@@ -31,16 +28,16 @@ def race(benchmark):
                 pytest.skip(f"{contender} is wrong by {error:.0e}")
             assert not ours or error < 1e-7
             benchmark.group, benchmark.extra_info["error"] = job.name, float(error)
-            # A slow call is timed twice in all, unless its first time may have been spent compiling.
-            least = 3 if seconds < 1 or ours else 1
-            benchmark.pedantic(call, rounds=int(np.clip(0.3 / seconds, least, 500)))
-        if benchmark.stats:
-            _best[job.name][contender], _work[job.name] = min(benchmark.stats.stats.min, seconds), job.work(job.data)
+            # A rival's slow call is not repeated: warming up could be only a small part of it.
+            if seconds < 3 or ours:
+                benchmark.pedantic(call, rounds=int(np.clip(0.3 / seconds, 3 if seconds < 1 or ours else 1, 500)))
+                seconds = min(benchmark.stats.stats.min, seconds) if benchmark.stats else seconds
+        report.note(job.name, contender, seconds, job.work(job.data))
 
     return run
 
 
 def pytest_terminal_summary(terminalreporter):
-    if _best:
+    if report.FRESH:
         terminalreporter.section("best times")
-        terminalreporter.line(report.write(_best, _work))
+        terminalreporter.line(report.write())

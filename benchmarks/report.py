@@ -1,5 +1,6 @@
 """The results as one table and one chart, beside what this machine can do at most."""
 
+import json
 import timeit
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -9,6 +10,18 @@ import numpy as np
 import fastprob as fp
 
 FOLDER = Path(__file__).with_name("results")
+FRESH = {}  # this run's jobs. They replace those of earlier runs, whole, so that a ratio comes from one run
+
+
+def _results():
+    return (json.loads(path.read_text()) if (path := FOLDER / "times.json").exists() else {}) | FRESH
+
+
+def note(job, contender, seconds, work):
+    """`work` is the bytes and operations that the job cannot do without, if they are known."""
+    FRESH.setdefault(job, {"times": {}, "work": work})["times"][contender] = seconds
+    FOLDER.mkdir(exist_ok=True)
+    (FOLDER / "times.json").write_text(json.dumps(_results()))
 
 
 def limits():
@@ -35,24 +48,23 @@ def _chart(leads):
     figure.savefig(FOLDER / "leads.png", dpi=90)
 
 
-def write(best, work):
-    """`best` has each job's seconds by contender, and `work` the bytes and operations that it cannot do without."""
+def write():
     (bandwidth, peak), leads = limits(), {}
     lines = [
         f"Limits: {bandwidth / 1e9:.0f} GB/s and {peak / 1e9:.0f} GFLOP/s, on {fp.get_num_threads()} threads.\n",
         "| Job | ms | Lead | Over | Share of limit | Other forms, ms |\n|---|--:|--:|---|--:|---|",
     ]
-    for job, times in best.items():
+    for job, result in _results().items():
+        times, work = result["times"], result["work"]
         rivals = {name: seconds for name, seconds in times.items() if not name.startswith("fastprob")}
         if "fastprob" not in times or not rivals:
             continue
         ours, rival = times["fastprob"], min(rivals, key=rivals.get)
         leads[job] = rivals[rival] / ours
-        share = f"{max(work[job][0] / bandwidth, work[job][1] / peak) / ours:.0%}" if work[job] else ""
+        share = f"{max(work[0] / bandwidth, work[1] / peak) / ours:.0%}" if work else ""
         others = (f"{name[9:]} {times[name] * 1e3:.3g}" for name in times if name.startswith("fastprob_"))
         milliseconds = f"{ours * 1e3:.3g}" if ours < 1 else f"{ours * 1e3:,.0f}"
         lines.append(f"| {job} | {milliseconds} | {leads[job]:.1f}x | {rival} | {share} | {', '.join(others)} |")
-    FOLDER.mkdir(exist_ok=True)
     (FOLDER / "table.md").write_text(table := "\n".join(lines) + "\n")
     if leads:
         _chart(leads)

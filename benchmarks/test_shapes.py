@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, fields
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -104,7 +105,7 @@ def fitted(make):
 
 
 def rival(make):
-    return lambda data: lambda model=make(): terms(model.fit(data.given, data.y, sample_weight=data.weights))
+    return lambda data: partial(lambda model: terms(model.fit(data.given, data.y, sample_weight=data.weights)), make())
 
 
 def onedal(name, **options):

@@ -78,10 +78,12 @@ class Rows:
         """The pieces, in order, and each group's number of them. `least` replaces `piece_rows`."""
         sizes, least = self.stops - self.starts, least or self.piece_rows
         counts = -(-sizes // np.clip(sizes >> 7, least, 8 * least))
-        lengths = np.repeat((-(-sizes // counts) + 127) & -128, counts)
+        lengths = (-(-sizes // counts) + 127) & -128
+        counts = -(-sizes // lengths)  # longer pieces may leave none for the last, and kernels read a span's first row
+        lengths = np.repeat(lengths, counts)
         starts = np.repeat(self.starts, counts) + lengths * positions_within(counts)
         stops = np.repeat(self.stops, counts)
-        return self.regrouped(np.minimum(starts, stops), np.minimum(starts + lengths, stops)), counts
+        return self.regrouped(starts, np.minimum(starts + lengths, stops)), counts
 
     def run(
         self, kernel: Callable[..., int], sliced: Sequence[Array], whole: Sequence[Any] = (), effort: int = 1

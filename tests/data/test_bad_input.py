@@ -28,7 +28,7 @@ CASES = [
     ({"X": TABLE.assign(dose=pd.Timestamp("2020"))}, "Column 'dose' of X holds Datetime"),
     ({"X": TABLE.set_axis(["dose", "dose"], axis=1)}, "X repeats a column name"),
     ({"X": pl.from_pandas(TABLE).lazy()}, "X is read in batches"),
-    ({"X": sparse.csr_array(X)}, "X is sparse"),
+    ({"X": sparse.csr_array(X * 1j)}, "must be 2-D and real"),
     ({"X": X * 1j}, "Complex data"),
     ({"X": X[:, 0]}, "X must be 2-D"),
     ({"X": [[1, 2], [3]]}, "X has rows of different lengths"),
