@@ -14,7 +14,7 @@ import fastprob as fp
 def expected_failures(estimator):
     reason = "weights are precisions, not repeats, and the evidence counts rows"
     learns = isinstance(estimator, fp.BayesianLinearRegression) and estimator.prior is None
-    return {"check_sample_weight_equivalence_on_dense_data": reason} if learns else {}
+    return {f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse") if learns}
 
 
 @pytest.mark.filterwarnings("ignore::fastprob.FitWarning")
