@@ -1,23 +1,29 @@
 """Streaming means, variances and covariances."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 
 from fastprob_kernels.events import learn_moments
 from fastprob_kernels.moments import merge_moments
-from fastprob_kernels.statistic import MEAN, WEIGHT, body, position, record_size
+from fastprob_kernels.pairs import distinct_shares, joined
+from fastprob_kernels.statistic import FADED, LOG_WEIGHT, MEAN, WEIGHT, body, position, record_size
 
 from .data.batch import Batch, Missing
 from .data.containers import Array
 from .data.events import as_row, one_row, one_value
 from .data.schema import Schema
-from .forgetting import Forgetting, age_batch
+from .forgetting import Ages, Forgetting, age_batch
+from .parallel import share
 from .partitions.streams import learn_rows
 from .passes import reduce_to_moments
 from .rows import Rows
 from .stream import Algebra, Stream
 from .streaming import StreamingModel
+
+DISTINCT = LOG_WEIGHT  # moments that forget have no use for that field, and keep there the share that `pairs` defines
+_NONE = np.empty(0)
 
 
 class RowStream(StreamingModel):
@@ -65,14 +71,18 @@ class MomentStream(RowStream):
         self._check_batch(batch)
         if not batch.rows:
             return None
+        return self._new_stream(batch, *self._reduce(batch, forgetting))
+
+    def _reduce(self, batch: Batch, forgetting: Forgetting | None) -> tuple[Array, Ages | None]:
         ages = age_batch(forgetting, batch)
-        return self._new_stream(batch, reduce_to_moments(Rows(batch), self._diagonal), ages)
+        return reduce_to_moments(Rows(batch), self._diagonal), ages
 
 
 class MomentQueries:
     """Queries on records of means and covariances."""
 
     _diagonal: bool
+    _fades: bool
 
     def _records(self, keys: Any, time: Any) -> tuple[Array, int]:
         """The records, with no leading axis if there is just one, and their width."""
@@ -88,21 +98,32 @@ class MomentQueries:
         return np.where(records[..., WEIGHT, None] > 0, records[..., MEAN : MEAN + width], np.nan)
 
     def var(self, ddof: float = 1, *, keys: Any = None, time: Any = None) -> Array:
-        """The variance of each column, with divisor count - ddof; NaN where that is not positive."""
+        """The variance of each column, with divisor count - ddof; NaN where that is not positive.
+
+        Under forgetting, that count is the effective number of rows, which time alone does not change.
+        """
         records, width = self._records(keys, time)
         column = np.arange(width)
-        return _unbiased(records, body(width) + column if self._diagonal else position(width, column, column), ddof)
+        positions = body(width) + column if self._diagonal else position(width, column, column)
+        return self._unbiased(records, positions, ddof)
 
     def std(self, ddof: float = 1, *, keys: Any = None, time: Any = None) -> Array:
         """The square root of `var`."""
         return np.asarray(np.sqrt(self.var(ddof, keys=keys, time=time)))
 
     def cov(self, ddof: float = 1, *, keys: Any = None, time: Any = None) -> Array:
-        """The covariance matrix, with divisor count - ddof."""
+        """The covariance matrix, with the divisor of `var`."""
         if self._diagonal:
             raise ValueError("Only variances were kept; pass covariance=True.")
         records, width = self._records(keys, time)
-        return _unbiased(records, square_positions(width), ddof)
+        return self._unbiased(records, square_positions(width), ddof)
+
+    def _unbiased(self, records: Array, positions: Any, ddof: float) -> Array:
+        weight = records[..., WEIGHT]
+        with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
+            left = 1 - ddof + ddof * records[..., DISTINCT] if self._fades else (weight - ddof) / weight
+            left = np.where((weight > 0) & (left > 0), left, np.nan).reshape(weight.shape + (1,) * positions.ndim)
+            return np.asarray(records.take(positions, axis=-1) / left)
 
     def corr(self, *, keys: Any = None, time: Any = None) -> Array:
         """The correlation matrix; NaN in the row and column of a constant."""
@@ -118,10 +139,26 @@ def square_positions(width: int) -> Array:
     return np.asarray(position(width, np.minimum.outer(column, column), np.maximum.outer(column, column)))
 
 
-def _unbiased(records: Array, positions: Any, ddof: float) -> Array:
-    weight = records[..., WEIGHT].reshape(records.shape[:-1] + (1,) * positions.ndim)
-    with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
-        return np.asarray(records.take(positions, axis=-1) * np.where(weight > ddof, weight / (weight - ddof), np.nan))
+def _merge_fading(slots: Array, others: Array, records: Array, width: int) -> int:
+    with np.errstate(invalid="ignore"):
+        shares = joined(records[slots, WEIGHT], records[slots, DISTINCT], others[:, WEIGHT], others[:, DISTINCT])
+    merge_moments(slots, others, records, width)
+    records[slots, DISTINCT] = np.nan_to_num(shares)
+    return 0
+
+
+def _learn_fading(lines: Array, slot: int, x: Array, y: float, width: int, keep: float, weight: float) -> bool:
+    past, distinct = lines.item(slot, WEIGHT) * keep, lines.item(slot, DISTINCT)
+    if learned := learn_moments()(lines, slot, x, y, width, keep, weight):
+        lines[slot, DISTINCT] = joined(past, distinct, weight, 0.0) if past > FADED else 0.0
+    return learned
+
+
+def _fading_event() -> Callable[..., bool]:
+    return _learn_fading
+
+
+_FADING = Algebra(_merge_fading, slice(DISTINCT))
 
 
 class Moments(MomentStream, MomentQueries):
@@ -145,14 +182,34 @@ class Moments(MomentStream, MomentQueries):
     def __init__(
         self, covariance: bool = True, *, decay: float | None = None, half_life: Any = None, missing: Missing = "raise"
     ) -> None:
-        Forgetting.of(decay, half_life)
         self._diagonal, self.decay, self.half_life, self.missing = not covariance, decay, half_life, missing
+        self._fades = Forgetting.of(decay, half_life) is not None
+        if self._fades:
+            self._algebra, self._event_kernel = _FADING, _fading_event  # type: ignore[misc]
 
     def __repr__(self) -> str:
         return f"Moments({', '.join(f'{name}={value!r}' for name, value in self._parameters().items())})"
 
     def _parameters(self) -> dict[str, Any]:
         return {"covariance": not self._diagonal, **self._settings(), "missing": self.missing}
+
+    def _reduce(self, batch: Batch, forgetting: Forgetting | None) -> tuple[Array, Ages | None]:
+        given, (records, ages) = batch.weights, super()._reduce(batch, forgetting)
+        if ages and batch.weights and len(records):
+            (starts, stops, order), shares = batch.spans(), np.empty(len(records))
+            whole = order, batch.weights.to_numpy(), given.to_numpy().astype(float) if given else _NONE, _NONE, _NONE
+            share(distinct_shares, (starts, stops, shares), whole, 10.0 * np.cumsum(stops - starts))
+            records[:, DISTINCT] = shares
+        return records, ages
+
+    def _export(self) -> dict[str, Any] | None:
+        return (state := super()._export()) and state | {"distinct": self._fades}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        super()._restore(state)
+        if self._stream and self._fades and not state.get("distinct"):  # an older file's rows count as equals
+            self._stream.lines = lines = self._stream.lines.copy()
+            lines[:, DISTINCT] = 1 - 1 / np.maximum(lines[:, WEIGHT], FADED)
 
     def _records(self, keys: Any, time: Any) -> tuple[Array, int]:
         records, stacked = self._select(keys, time)

@@ -47,6 +47,8 @@ def test_files_of_every_version_open(path):
     assert list(getattr(loaded, "keys_", [])) == list(getattr(fresh, "keys_", []))
     if path.stem == "LinearRegression":  # its second output is a perfect fit, whose errors are rounding
         assert_allclose(loaded.coef_, fresh.coef_)
+    elif path.stem == "Moments":  # older files lack the effective number of rows
+        assert_allclose([loaded.mean(), loaded.var(0)], [fresh.mean(), fresh.var(0)])
     else:
         assert_allclose(numbers(loaded), numbers(fresh), rtol=1e-5, atol=1e-9)
 

@@ -39,8 +39,8 @@ class RollingMoments(MomentQueries):
 
     _diagonal = False
 
-    def __init__(self, records: Array, width: int) -> None:
-        self._windows, self._width = records, width
+    def __init__(self, records: Array, width: int, fades: bool) -> None:
+        self._windows, self._width, self._fades = records, width, fades
 
     def _records(self, keys: Any, time: Any) -> tuple[Array, int]:
         if keys is not None or time is not None:
@@ -76,7 +76,7 @@ def rolling_moments(
     windows = Windows(batch, window, decay, half_life)
     least, records = _least(min_periods, windows, window, 1), windows.moments()
     records[records[:, COUNT] < least, MEAN:] = np.nan
-    return RollingMoments(records, batch.schema.features)
+    return RollingMoments(records, batch.schema.features, windows.forgetting is not None)
 
 
 def rolling_regression(

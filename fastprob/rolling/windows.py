@@ -8,6 +8,7 @@ import numpy as np
 from fastprob_kernels.factors import merge_factors
 from fastprob_kernels.host import LANES
 from fastprob_kernels.moments import merge_moments
+from fastprob_kernels.pairs import distinct_shares
 from fastprob_kernels.statistic import COUNT, FADED, WEIGHT, record_size
 from fastprob_kernels.windows import CORE, START, STOP, chunk_discounts, plan_chunks, slide, window_starts
 
@@ -16,6 +17,7 @@ from ..data.containers import Array
 from ..data.numeric import Numeric, numeric
 from ..data.times import as_times, duration
 from ..forgetting import Forgetting, check_time
+from ..moments import DISTINCT
 from ..parallel import share
 from ..passes import reduce_to_factors, reduce_to_moments, solve_cost
 from ..rows import Rows, positions_within
@@ -149,6 +151,16 @@ class Windows:
         """Each row's window, as a record of covariances."""
         records = np.zeros((self.batch.rows, record_size(self.batch.schema.features)))
         self._slide(None, slice(None), False, True, 0, np.arange(len(records)), records, *_NO_ANSWERS)
+        if self.forgetting and self.batch.rows:
+            weights, keeps, shares = (
+                self.batch.present().astype(float),
+                np.exp(self._fading(None)),
+                np.zeros(len(records)),
+            )
+            distinct_shares(
+                self.starts, self.stops, np.empty(len(self.starts)), self.order, weights, _NONE, keeps, shares
+            )
+            records[:, DISTINCT] = shares
         return records
 
     def solved(self, y: Numeric, outputs: int, centred: bool, least: int) -> tuple[Array, Array, Array]:
