@@ -32,6 +32,7 @@ from .multinomial import MultinomialFit, new_fit
 from .newton import Answers, Task, fit_groups, pose, sizes
 from .penalty import Penalty
 from .pooling import Pool, PooledNewtonFit, pool_groups
+from .restarts import restarted
 from .sgd import Diagonal, SgdFit, fit_by_sgd
 from .totals import measure
 
@@ -144,9 +145,9 @@ class NewtonModel(Poolable):
         if check_pooling(self.pooling, robust) == "partial":
             fit: NewtonFit = pool_groups(batch, rows, responses, problem, likelihood, penalty)
         else:
-            fit = new_fit(
-                batch.keys, fit_groups(Task(rows, problem, penalty.rows, shapes)), likelihood, penalty, centred
-            )
+            task = Task(rows, problem, penalty.rows, shapes)
+            fit = new_fit(batch.keys, fit_groups(task), likelihood, penalty, centred)
+            fit = restarted(fit, task, batch, responses) if likelihood.estimates_shape else fit
         if precise:
             fit.totals = measure(fit, batch, rows, responses, problem)
         if robust:

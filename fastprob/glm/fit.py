@@ -162,7 +162,7 @@ class NewtonFit(Fit):
             2 * np.log(pivots).sum(axis=1) + (self.features + self.centred) * np.log(self.records[:, WEIGHT])
         )
 
-    def _prior_terms(self) -> tuple[Array, Array, Array]:
+    def prior_terms(self) -> tuple[Array, Array, Array]:
         """Twice the prior's energy at the mode, its precision's log determinant, and its number of flat directions."""
         rows = self.penalty.all_rows(self.features)
         terms = self.solutions[:, 0, [-2, *range(self.features)]]
@@ -175,7 +175,7 @@ class NewtonFit(Fit):
     def log_evidence(self) -> Array:
         """Laplace's approximation. Flat directions have density one, and so has the log of a dispersion."""
         self.require_smooth("Laplace posterior")
-        (energy, volume, flat), n, likelihood = self._prior_terms(), self.n_obs, self.likelihood
+        (energy, volume, flat), n, likelihood = self.prior_terms(), self.n_obs, self.likelihood
         with np.errstate(divide="ignore", invalid="ignore"):
             volume = volume + flat * np.log(2 * np.pi) - (0.0 if self.penalty.jeffreys else self._log_determinant)
             if likelihood.dispersed:  # the log-likelihood is at a dispersion of deviance / n

@@ -72,7 +72,7 @@ class MultinomialFit(NewtonFit):
             2 * np.log(np.abs(np.diagonal(np.linalg.qr(reduced, mode="r"), axis1=1, axis2=2))).sum(axis=1)
         )
 
-    def _prior_terms(self) -> tuple[Array, Array, Array]:
+    def prior_terms(self) -> tuple[Array, Array, Array]:
         held, ones = self.features * bool(self.alpha), np.full(len(self.records), self.classes - 1)
         energy = self.alpha * (self.solutions[..., :-2] ** 2).sum(axis=(1, 2))
         return energy, ones * held * np.log(self.alpha or 1.0), ones * (self.features + self.centred - held)
