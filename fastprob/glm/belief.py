@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from fastprob_kernels import online
-from fastprob_kernels.beliefs import DRIFT, KEPT, MODE, OWED, SQUARES, STIFFENS, UNCONVERGED, row_start
+from fastprob_kernels.beliefs import DRIFT, GROWTH, KEPT, MODE, OWED, SQUARES, STIFFENS, UNCONVERGED, row_start
 from fastprob_kernels.families import BINOMIAL, NEGATIVE_BINOMIAL
 from fastprob_kernels.links import IDENTITY, LOG
 from fastprob_kernels.newton_state import MEASURES, PEARSON_SUM, SHAPE
@@ -29,6 +29,7 @@ from .penalty import Penalty
 _LEVEL_PRECISION, _FLAT = 0.01, 1e-30
 FORGOTTEN = 1e6 * _FLAT  # a count of rows that even that prior would sway
 _MOST_DRIFT, _MOST_DRIFT_IN_ERRORS = 0.25, 8.0
+_MOST_STRETCH, _MOST_STRETCH_IN_ERRORS, _MOST_VARIANCE_CHANGE = 0.075, 3.0, 0.5
 
 
 class Belief:
@@ -150,16 +151,16 @@ class Belief:
     def _stiffened(self, pasts: list[Array], solve: Callable[..., Array]) -> Array:
         """solve(groups, *their pasts), with each past stiffened by the move that results; see the kernels' `online`."""
         lines, groups = np.empty_like(pasts[0]), np.arange(len(pasts[0]))
-        applied, tangents, moves, last_misses, steps = np.zeros((5, len(pasts), len(groups)))
+        applied, tangents, moves, widenings, last_misses, steps = np.zeros((6, len(pasts), len(groups)))
         owed = np.array([past[:, OWED] for past in pasts])
         for attempt in range(online.ROUNDS):
-            tried, measures = [past[groups] for past in pasts], np.empty((len(pasts), len(groups), 3))
+            tried, measures = [past[groups] for past in pasts], np.empty((len(pasts), len(groups), 4))
             for past, logs in zip(tried, (owed + applied)[:, groups], strict=True):
                 self._each(online.stiffen, past, np.ascontiguousarray(logs))
             lines[groups] = solved = solve(groups, *tried)
             for past, own in zip(pasts, measures, strict=True):
                 self._each(online.measure_moves, past[groups], solved, own)
-            secants, tangents[:, groups], moves[:, groups] = measures.transpose(2, 0, 1)
+            secants, tangents[:, groups], moves[:, groups], widenings[:, groups] = measures.transpose(2, 0, 1)
             misses = secants - applied[:, groups]
             unsettled = (np.abs(misses) > online.SLACK).any(axis=0)
             groups, misses = groups[unsettled], misses[:, unsettled]
@@ -170,15 +171,31 @@ class Belief:
             applied[:, groups] += steps[:, groups]
         for past, times in zip(pasts, np.exp(owed) * (np.exp(tangents) - np.exp(applied)), strict=True):
             self._each(online.add_data, lines, past, times)
-        drifts, weights = np.array([past[:, [DRIFT, self._pivots[0]]] for past in pasts]).transpose(2, 0, 1)
-        shares = np.minimum(weights * np.exp(owed + tangents) / lines[:, self._pivots[0]], 1.0)
+        notes = np.array([past[:, [DRIFT, GROWTH, self._pivots[0]]] for past in pasts])
+        (drifts, growths, weights), scales = notes.transpose(2, 0, 1), np.exp(owed + tangents)
+        shares = np.minimum(weights * scales / lines[:, self._pivots[0]], 1.0)
+        lines[:, GROWTH] = (scales * (growths + widenings)).sum(axis=0)
         lines[:, OWED], lines[:, DRIFT] = 0.0, (shares * (drifts + moves)).sum(axis=0)
         return lines
 
+    def _are_adrift(self, lines: Array) -> Array:
+        """Were the rows learned far from the mode, both in eta and in standard errors? Level and slopes both count."""
+        drifts, growths, weights = np.abs(lines[:, DRIFT]), lines[:, GROWTH], lines[:, self._pivots[0]]
+        shifted = (drifts > _MOST_DRIFT) & (drifts * np.sqrt(weights) > _MOST_DRIFT_IN_ERRORS)
+
+        self._each(online.measure_spreads, lines, spreads := np.empty((len(lines), 2)))
+        widest = np.maximum(spreads[:, 0], spreads[:, 0] - growths)
+        noise = 2 * self.features * np.log1p(lines[:, COUNT])  # of early slopes, which any stream sheds
+        change = np.maximum(growths, -growths - noise)
+        with np.errstate(all="ignore"):
+            stretch = change / (2 * widest)  # of the slopes, as a share of their length
+            stretched = (stretch > _MOST_STRETCH) & (
+                stretch * np.sqrt(widest + spreads[:, 1]) > _MOST_STRETCH_IN_ERRORS
+            )
+        return np.asarray(shifted | (stretched & (change > _MOST_VARIANCE_CHANGE * weights)))
+
     def statuses(self, lines: Array) -> Array:
-        """A line is not converged if its rows were learned far from its mode, both in eta and in standard errors."""
-        drifts = np.abs(lines[:, DRIFT]) * (self.likelihood.link != IDENTITY)
-        adrift = (drifts > _MOST_DRIFT) & (drifts * np.sqrt(lines[:, self._pivots[0]]) > _MOST_DRIFT_IN_ERRORS)
+        adrift = self.likelihood.link != IDENTITY and self._are_adrift(lines)
         return np.where(adrift | (lines[:, UNCONVERGED] > 0.01), NOT_CONVERGED, OK)
 
     def is_empty(self, lines: Array) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy import ndarray
 from sklearn.exceptions import NotFittedError
 
-from fastprob_kernels.beliefs import KEPT
+from fastprob_kernels.beliefs import GROWTH, KEPT
 from fastprob_kernels.families import BINOMIAL, GAUSSIAN
 from fastprob_kernels.links import IDENTITY, LOG, LOGIT, NAMES
 from fastprob_kernels.online import LARGEST, event_eta, learn_event
@@ -45,7 +45,10 @@ from .sgd import SgdFit
 _FREE_SETTINGS = "max_iter", "tol", "rng", "missing", "unseen"  # these may change while a model learns
 REAL = float, int, np.floating, np.integer, np.bool_
 _NOTHING_LEFT = 1e-30  # of a batch that is long past
-_ADRIFT = "the fit is the last iterate; shuffle a stream that is sorted by y, or raise max_iter"
+_ADRIFT = (
+    "the fit has moved far since its rows were learned, as when they are sorted by y or nearly separable; "
+    "shuffle them or use fit, unless max_iter is too low"
+)
 
 
 class if_streaming:
@@ -387,7 +390,9 @@ class OnlineModel(StreamingModel, NewtonModel):
         return _fit_of(self._stream, None, self._stream.select(keys, time)[0]), None
 
     def _export(self) -> dict[str, Any] | None:
-        return super()._export() if self._stream else NewtonModel._export(self)
+        if self._stream is None or (state := super()._export()) is None:
+            return NewtonModel._export(self)
+        return state | {"lines": np.delete(state["lines"], GROWTH, axis=1), "growths": state["lines"][:, GROWTH].copy()}
 
     def _restore(self, state: dict[str, Any]) -> None:
         if "lines" not in state:
@@ -397,8 +402,9 @@ class OnlineModel(StreamingModel, NewtonModel):
         if Forgetting.of(settings["decay"], settings["half_life"]) or clocks is not None:
             require(clocks, float, (count,))
         require_room(schema.features)
-        self._stream = _new_stream(schema, settings, keys, state["lines"], clocks)
-        return require(state["lines"], float, (count, _belief(self._stream).size))
+        lines = np.insert(state["lines"], GROWTH, state.get("growths", 0.0), axis=1)
+        self._stream = _new_stream(schema, settings, keys, np.ascontiguousarray(lines), clocks)
+        return require(lines, float, (count, _belief(self._stream).size))
 
 
 def _new_stream(

@@ -6,7 +6,7 @@ The precision includes the prior's. D[0] is the intercept's, and the rest of U's
 columns far from zero cost no digits. No gradient is kept: at the mode, the data's is the prior's, negated.
 
 A `model` has two lines: the prior, then settings. A `floating` prior holds eta at the centre, wherever that is, in
-place of the intercept.
+place of the intercept. It stands in for a flat one, so it steadies that eta but pulls it nowhere as rows fade.
 """
 
 import numpy as np
@@ -20,7 +20,9 @@ from .systems import get, put
 # Forgetting scales the first two. KEPT is the share of the data that is left since the mode was found; with no data it
 # is 0. SQUARES is Pearson's statistic plus twice the prior's energy. OWED is a log stiffening yet to be applied.
 # DRIFT is how far eta at the centre has moved since the average row was learned.
-KEPT, SQUARES, OWED, DRIFT, UNCONVERGED, MODE = range(1, 7)
+# GROWTH is what the spread has gained since each row was learned. The spread is the sum of the rows' curvatures times
+# their squared etas, about the centre.
+KEPT, SQUARES, OWED, DRIFT, UNCONVERGED, GROWTH, MODE = range(1, 8)
 TERMS, KIND, LINK, POWER, THETA, LOWEST, HIGHEST, CENTRED, FLOATING, DIAGONAL, STIFFENS = range(11)  # of the settings
 
 
@@ -158,6 +160,7 @@ def add_prior(lines: Floats2, slot: int, model: Floats2, times: float, work: Flo
 def scale_data(lines: Floats2, slot: int, model: Floats2, factor: float, work: Floats2) -> None:
     """Multiply the data's share of the precision, in O(terms^3). The mode stays."""
     if factor != 1.0:
+        lines[slot, GROWTH] *= factor
         for i in range(terms_of(model)):
             lines[slot, np.uint64(row_start(terms_of(model), i) + i)] *= factor
         add_prior(lines, slot, model, 1.0 - factor, work)
@@ -171,8 +174,5 @@ def prior_pull(lines: Floats2, slot: int, model: Floats2, work: Floats2, row: in
         put(work, row, j, 0, get(lines, slot, MODE + j, 0) - get(model, 0, MODE + j, 0))
     squares = multiply(model, 0, terms, floating, work, row)
     if floating:
-        level, at = at_centre(lines, slot, terms, lines, slot, MODE), row_start(terms, 0)
-        work[row, 0] = level * model[0, at]
-        _add_from(lines, slot, at, work[row, 0], work, row, 1, terms)
-        squares += level * work[row, 0]
+        squares += at_centre(lines, slot, terms, lines, slot, MODE) ** 2 * model[0, row_start(terms, 0)]
     return squares

@@ -19,6 +19,7 @@ from .beliefs import (
     DIAGONAL,
     DRIFT,
     FLOATING,
+    GROWTH,
     HIGHEST,
     KEPT,
     KIND,
@@ -88,16 +89,28 @@ def _mode_along(model: Floats2, y: float, eta: float, reach: float) -> tuple[flo
 
 
 @inline
+def _prior_widening(lines: Floats2, slot: int, model: Floats2, work: Floats2) -> float:
+    """What the prior's precision adds to `_widening`. It leaves the sum of the two modes in the third row."""
+    terms = terms_of(model)
+    for j in range(terms):
+        put(work, 2, j, 0, 2.0 * get(lines, slot, MODE + j, 0) + get(work, 1, j, 0))
+    return cross_slopes(model, 0, terms, model[1, DIAGONAL] > 0.0, work, 1, 2)
+
+
+@helper
+def _widening(lines: Floats2, slot: int, model: Floats2, work: Floats2) -> float:
+    """What the move adds to the line's spread."""
+    held = _prior_widening(lines, slot, model, work)
+    return cross_slopes(lines, slot, terms_of(model), False, work, 1, 2) - held
+
+
+@inline
 def _slackening(lines: Floats2, slot: int, model: Floats2, bend: float, work: Floats2) -> float:
     """The log of what the move's slopes leave of the curvature along them, whose log has the second derivative `bend`.
 
     For Gaussian rows it falls at about this rate at first, and in the end as the cube of the slopes.
     """
-    terms = terms_of(model)
-    for j in range(terms):
-        put(work, 2, j, 0, 2.0 * get(lines, slot, MODE + j, 0) + get(work, 1, j, 0))
-    held = cross_slopes(model, 0, terms, model[1, DIAGONAL] > 0.0, work, 1, 2)
-    widening = (cross_slopes(lines, slot, terms, False, work, 1, 2) - held) / lines[slot, row_start(terms, 0)]
+    widening = _widening(lines, slot, model, work) / lines[slot, row_start(terms_of(model), 0)]
     return -1.5 * math.copysign(math.log1p(0.75 * abs(bend * widening)), widening)  # which is of eta's variance
 
 
@@ -159,6 +172,7 @@ def _settle(lines: Floats2, slot: int, model: Floats2, work: Floats2) -> None:
         lines[slot, SQUARES], lines[slot, KEPT] = kept * (lines[slot, SQUARES] - energy) + energy - fall, 1.0
         lines[slot, UNCONVERGED] *= kept
         _scale_move(kept - 1.0, work)
+        lines[slot, GROWTH] += _widening(lines, slot, model, work)
         _move(lines, slot, model, min(_stiffening(lines, slot, model, work)[1], -math.log(kept)), work)
 
 
@@ -208,6 +222,10 @@ def _learn(
         step, last_miss = next_try(miss, last_miss if attempt else miss + 1.0, step if attempt else 1.0), miss
         scale_data(lines, slot, model, math.exp(step), work)
         applied += step
+    # The precision times this move is a multiple of x, so its `_widening` takes no O(terms^2) product.
+    held = _prior_widening(lines, slot, model, work)
+    level = at_centre(lines, slot, terms, work, 1, 0) * at_centre(lines, slot, terms, work, 2, 0)
+    lines[slot, GROWTH] += size * (2.0 * (eta - offset) + move) - level * lines[slot, row_start(terms, 0)] - held
     _move(lines, slot, model, tangent - applied, work)
     _put_event(model, x, work, 0)
     lines[slot, DRIFT] /= 1.0 + weight * information / lines[slot, row_start(terms, 0)]
@@ -268,7 +286,7 @@ def stiffen(lines: Floats2, logs: Floats1, model: Floats2) -> int:
 
 @kernel
 def measure_moves(pasts: Floats2, lines: Floats2, measures: Floats2, model: Floats2) -> int:
-    """On the way from each past's mode to its line's: the log secant and tangent, and the move of eta at its centre."""
+    """From each past's mode to its line's: the log secant and tangent, the move at its centre, and the widening."""
     terms = terms_of(model)
     work = np.empty((3, terms))
     for slot in range(len(lines)):
@@ -276,6 +294,19 @@ def measure_moves(pasts: Floats2, lines: Floats2, measures: Floats2, model: Floa
             work[1, j] = lines[slot, MODE + j] - pasts[slot, MODE + j]
         measures[slot, 0], measures[slot, 1] = _stiffening(pasts, slot, model, work)
         measures[slot, 2] = at_centre(pasts, slot, terms, work, 1, 0)
+        measures[slot, 3] = _widening(pasts, slot, model, work)
+    return 0
+
+
+@kernel
+def measure_spreads(lines: Floats2, spreads: Floats2, model: Floats2) -> int:
+    """Each line's, then what the prior's precision would add to it."""
+    work = np.empty((3, terms_of(model)))
+    for slot in range(len(lines)):
+        for j in range(terms_of(model)):
+            work[1, j] = -lines[slot, MODE + j]
+        spreads[slot, 0] = -_widening(lines, slot, model, work)
+        spreads[slot, 1] = -_prior_widening(lines, slot, model, work)
     return 0
 
 
