@@ -2,7 +2,7 @@
 
 import functools
 
-_MOST_TERMS = 20_000  # one square of them takes 3 GB
+MOST_TERMS = 20_000  # one square of them takes 3 GB
 _NEGLIGIBLE = 2**27  # bytes
 
 
@@ -19,7 +19,7 @@ def require_room(terms: int, models: int = 1, extra: int = 0) -> None:
     `extra` is any further bytes for each model.
     """
     need = 8 * terms**2 * (models + 4) + extra * models
-    if need < _NEGLIGIBLE or (terms <= _MOST_TERMS and need <= _memory()):
+    if need < _NEGLIGIBLE or (terms <= MOST_TERMS and need <= _memory()):
         return
     subject, cure = (
         (f"{models:,} models", "Fit the keys a part at a time, or use fewer columns or levels.")
@@ -28,5 +28,5 @@ def require_room(terms: int, models: int = 1, extra: int = 0) -> None:
     )
     raise ValueError(
         f"It would take about {need / 1e9:,.0f} GB to hold the matrices for {subject} of {terms:,} terms. "
-        f"The limits are {_MOST_TERMS:,} terms, and this machine's {_memory() / 1e9:,.0f} GB. {cure}"
+        f"The limits are {MOST_TERMS:,} terms, and this machine's {_memory() / 1e9:,.0f} GB. {cure}"
     )

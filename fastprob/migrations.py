@@ -6,6 +6,7 @@ import numpy as np
 
 
 def migrate(version: int, kind: str, state: dict[str, Any]) -> None:
+    """Version 3 only added fields, whose defaults suit older files."""
     if version < 2:
         _from_version_1(kind, state)
 
@@ -21,4 +22,8 @@ def _from_version_1(kind: str, state: dict[str, Any]) -> None:
         state["centred"], state["totals"], state["notes"] = problem["centred"], None, {"classes": state.pop("classes")}
         state["solver"], state["pool"] = "newton", None
         state["likelihood"] = {"kind": 7, "link": 4}  # binomial, logit
-        state["penalty"] = {"alpha": problem["alpha"], "holds_slopes": problem["alpha"] > 0}
+        state["penalty"] = {
+            "alpha": problem["alpha"],
+            "holds_slopes": problem["alpha"] > 0,
+            "rows": np.empty((1, 0, 0)),
+        }

@@ -9,6 +9,7 @@ import os
 import sys
 import uuid
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -18,8 +19,10 @@ import fastprob
 
 from . import families, priors
 from .migrations import migrate
+from .soundness import check_state
+from .soundness import require as require
 
-FORMAT, VERSION = "fastprob", 2
+FORMAT, VERSION = "fastprob", 3
 _HEADER = "header.json"
 _PLAIN_KINDS = "biufmMSU"
 _VALUES: dict[str, dict[str, Any]] = {"prior": priors.KINDS, "family": families.KINDS}
@@ -27,6 +30,7 @@ _VALUES: dict[str, dict[str, Any]] = {"prior": priors.KINDS, "family": families.
 
 class Saveable:
     _kinds: ClassVar[dict[str, type["Saveable"]]] = {}
+    _fewest_features: ClassVar[int] = 1
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -74,7 +78,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     with open(path, "rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:
-                return _read(archive)
+                return _read(archive, os.fstat(file.fileno()).st_size)
         except _RefusedError as error:
             raise ValueError(f"{os.fspath(path)} {error}") from None
         except Exception as error:
@@ -87,9 +91,13 @@ class _RefusedError(Exception):
     pass
 
 
-def _read(archive: zipfile.ZipFile) -> Saveable:
-    if any(member.compress_type != zipfile.ZIP_STORED for member in archive.infolist()):
-        raise ValueError("compressed member")  # so nothing read can be larger than the file
+def _read(archive: zipfile.ZipFile, size: int) -> Saveable:
+    """Each member is read once at most, so all that is read is no larger than the file."""
+    unread = {member.filename: member for member in archive.infolist()}
+    if any(member.compress_type != zipfile.ZIP_STORED for member in unread.values()):
+        raise ValueError("compressed member")
+    if sum(member.compress_size for member in unread.values()) > size:
+        raise ValueError("members larger than the file")
     header = json.loads(archive.read(_HEADER))
     if header["format"] != FORMAT:
         raise ValueError("another format")
@@ -101,19 +109,13 @@ def _read(archive: zipfile.ZipFile) -> Saveable:
         getattr(fastprob, header["kind"])  # imports the class
     if header["kind"] not in Saveable._kinds:
         raise _RefusedError(f"holds a model of the kind {header['kind']}, which is not defined in this program.")
-    saved = _decode(header["model"], archive)
-    if saved["state"] is not None:
-        migrate(header["version"], header["kind"], saved["state"])
+    saved = _decode(header["model"], lambda name: archive.read(unread.pop(name)))
     model = Saveable._kinds[header["kind"]](**saved["parameters"])
-    if saved["state"] is not None:
-        model._restore(saved["state"])
+    if (state := saved["state"]) is not None:
+        migrate(header["version"], header["kind"], state)
+        check_state(state, model._fewest_features, size)
+        model._restore(state)
     return model
-
-
-def require(array: Any, dtype: type, *shapes: tuple[int, ...]) -> None:
-    """Kernels trust their arrays' shapes, so a file's must be checked."""
-    if array.dtype != dtype or array.shape not in shapes:
-        raise ValueError(f"an array of {array.dtype} {array.shape} where {shapes[0]} belongs")
 
 
 def _encode(value: Any, arrays: list[Any]) -> Any:
@@ -165,18 +167,18 @@ _TEXTUAL: dict[str, tuple[type, Any, Any]] = {
 }
 
 
-def _decode(value: Any, archive: zipfile.ZipFile) -> Any:
+def _decode(value: Any, read: Callable[[str], bytes]) -> Any:
     if isinstance(value, list):
-        return [item if type(item) is str else _decode(item, archive) for item in value]
+        return [item if type(item) is str else _decode(item, read) for item in value]
     if not isinstance(value, dict):
         return value
     ((tag, content),) = value.items()
-    content = _decode(content, archive)
+    content = _decode(content, read)
     if tag == "array":
         number, dtype, shape = content
         if np.dtype(dtype).kind not in _PLAIN_KINDS:
             raise ValueError(f"dtype {dtype}")
-        array = np.frombuffer(archive.read(f"arrays/{number}"), dtype).reshape(shape)
+        array = np.frombuffer(read(f"arrays/{number}"), dtype).reshape(shape)
         return array.astype(array.dtype.newbyteorder("="))[()]
     if tag == "objects":
         return np.fromiter(content, object, len(content))

@@ -30,6 +30,8 @@ class DirichletCategorical(ExponentialFamily):
 
     support = "codes from 0 to one less than the number of categories, or rows of whole counts"
 
+    _fewest_features = 0  # a batch may be one column of labels, or a column of counts for each
+
     def __init__(self, concentration: Any, **options: Any) -> None:
         if labelled := hasattr(concentration, "keys"):  # a mapping, or a pandas Series
             concentration = dict(concentration)

@@ -26,6 +26,15 @@ def from_codes(codes: Array) -> Entries:
     return Entries(NO_STARTS, codes.reshape(-1), NO_VALUES, len(codes))
 
 
+def check_compressed(matrix: Any, argument: str) -> None:
+    """SciPy takes rows that are given to it compressed on trust, and so would the kernels."""
+    starts, terms = matrix.indptr, matrix.indices[: matrix.nnz]
+    if (starts[1:] < starts[:-1]).any():
+        raise ValueError(f"The indptr of the sparse {argument} must not decrease.")
+    if len(terms) and terms.view(f"u{terms.itemsize}").max() >= matrix.shape[1]:
+        raise ValueError(f"The sparse {argument} has entries outside its {matrix.shape[1]:,} columns; check its shape.")
+
+
 def from_sparse(matrix: Any, argument: str) -> tuple[list[list[Array]], Entries]:
     """The blocks and entries of a `Numeric`."""
     if matrix.ndim != 2 or matrix.dtype.kind not in "biuf" or matrix.shape[1] >= 2**31:
@@ -34,6 +43,7 @@ def from_sparse(matrix: Any, argument: str) -> tuple[list[list[Array]], Entries]
             f"but has shape {matrix.shape} and dtype {matrix.dtype}."
         )
     matrix, (rows, width) = matrix.tocsr(), matrix.shape
+    check_compressed(matrix, argument)
     if not matrix.has_canonical_format:
         matrix = matrix.astype(float)
         matrix.sum_duplicates()

@@ -19,6 +19,7 @@ from ..fit import Fit, invert_records
 from ..parallel import share
 from ..passes import reduce_to_factors, reduce_to_moments, refactor_by_qr, solve_cost
 from ..rows import IN_ORDER, ZERO, Rows, in_pieces
+from ..wide.choice import FEWEST_TERMS
 
 _REFINEMENTS = 4
 _SMALL = 2**14  # values; few enough to be one piece
@@ -63,6 +64,7 @@ def solve_small(X: Array, y: Array, alpha: float) -> "LeastSquaresFit | None":
         X.ndim != 2
         or y.shape != X.shape[:1]
         or not 0 < X.size <= _SMALL
+        or X.shape[1] >= FEWEST_TERMS
         or X.dtype not in CODES
         or y.dtype not in CODES
     ):

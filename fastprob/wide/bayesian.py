@@ -15,6 +15,7 @@ from ..limits import require_room
 from ..linear.posterior import Belief, PosteriorFit
 from ..passes import reduce_to_factors
 from ..priors import Gaussian
+from ..soundness import require
 from .basis import Basis
 from .choice import has_few_rows
 from .matrix import Matrix
@@ -58,7 +59,7 @@ class WidePosteriorFit(PosteriorFit):
         Fit.__init__(self, None, sample.head(X.terms), sample.solutions(slopes + means, levels), outcomes, 0, X.centred)
 
     def export(self) -> dict[str, Any]:
-        return {"sample": self.sample.export()}
+        return {"sample": self.sample.export(), "solutions": self.solutions}
 
     @property
     def prior_precisions(self) -> Array:
@@ -121,4 +122,9 @@ def fit(batch: Batch, settings: dict[str, Any]) -> WidePosteriorFit | None:
 
 def restore(state: dict[str, Any], schema: Schema, settings: dict[str, Any]) -> WidePosteriorFit:
     sample = Sample.restore(state["sample"], schema, settings["fit_intercept"], schema.width - schema.features)
-    return WidePosteriorFit(sample, settings)
+    require(state["solutions"], float, (1, schema.width - schema.features, schema.features + 2))
+    if not has_few_rows(read_terms(sample.X.whole(), sample.weights)):
+        raise ValueError("too many rows for a wide fit")
+    fit = WidePosteriorFit(sample, settings)
+    fit.solutions = state["solutions"]  # another BLAS may round differently
+    return fit

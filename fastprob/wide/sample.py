@@ -11,6 +11,7 @@ from fastprob_kernels.statistic import COUNT, LOG_WEIGHT, MEAN, WEIGHT, body
 
 from ..data.batch import Batch
 from ..data.containers import Array
+from ..data.entries import check_compressed
 from ..data.numeric import Numeric, check_values, numeric
 from ..data.schema import Schema
 from ..forgetting import UndefinedError
@@ -96,7 +97,7 @@ class Sample(NamedTuple):
         if compressed is not None:
             require(compressed[0], float, compressed[1].shape)
             compressed = sparse.csr_array(tuple(compressed), (rows, schema.features))
-            compressed.check_format()
+            check_compressed(compressed, "X")
         return Sample(Matrix(dense, terms, compressed, centred), state["responses"], state["weights"])
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import sparse, stats
 
 import fastprob as fp
 from fastprob.priors import Gaussian, InverseGamma
@@ -14,6 +14,11 @@ STEPS = np.arange(24)
 TABLE = pd.DataFrame({"u": STEPS * 7 % 11 / 4, "v": STEPS * 5 % 13 - 3.5, "key": np.where(STEPS % 2, "007", "é")})
 X, Y, COUNTS = TABLE[["u", "v"]].to_numpy(), STEPS * 3 % 7 / 2, STEPS * STEPS % 5
 DAYS = np.datetime64("2026-01-01") + STEPS
+LEVELS = TABLE.assign(key=TABLE.key.astype("category"), band=pd.cut(Y, 3), y=Y)
+# Bytes keep the files small.
+WIDE = (np.arange(1, 21)[:, None] ** 2 * np.arange(1, 521) ** 2 % 10_007 % 11).astype(np.int8)
+WORDS = sparse.csr_array(np.where(WIDE == 3, np.arange(520) % 4 == 0, np.arange(520) == 1), dtype=float)
+WIDEST = sparse.hstack([WORDS, sparse.csr_array((20, 9_481))])
 
 MODELS = {
     "Moments": lambda: fp.Moments(half_life="3D").update(TABLE, by="key", time=DAYS),
@@ -48,6 +53,18 @@ MODELS = {
     "NormalNormal": lambda: fp.NormalNormal(0, 4, 1).update(Y),
     "NormalInverseGamma": lambda: fp.NormalInverseGamma(0, 1, 2, 2).update(Y, by=TABLE.key),
     "NormalInverseWishart": lambda: fp.NormalInverseWishart([0, 1], 1, 5, np.eye(2)).update(X),
+    "LinearRegression-levels": lambda: fp.LinearRegression().fit(LEVELS, "y"),
+    "GLM-levels": lambda: fp.GLM("poisson", prior=Gaussian()).partial_fit(LEVELS, "y"),
+    "Ridge-formula": lambda: fp.Ridge(formula="y ~ scale(u) + bs(v, df=4) + C(key)").fit(LEVELS),
+    "Ridge-wide": lambda: fp.Ridge().fit(WIDE, Y[:20]),
+    "Lasso-wide": lambda: fp.Lasso(0.5).fit(WIDE, Y[:20]),
+    "BayesianLinearRegression-wide": lambda: fp.BayesianLinearRegression(Gaussian(), 1.0).fit(WIDE, Y[:20]),
+    "RidgeCV-wide": lambda: fp.RidgeCV([0.5, 50.0]).fit(WIDE, Y[:20]),
+    "LassoCV-wide": lambda: fp.LassoCV(alphas=[1.0, 0.5], cv=2).fit(WIDE, Y[:20] + WIDE[:, 0]),
+    "LogisticRegression-wide": lambda: fp.LogisticRegression().fit(WIDE, Y[:20] > 1),
+    "Ridge-sparse": lambda: fp.Ridge().fit(WORDS, Y[:20]),
+    "LogisticRegression-sparse": lambda: fp.LogisticRegression().fit(WORDS, COUNTS[:20]),
+    "Ridge-widest": lambda: fp.Ridge().fit(WIDEST, Y[:20]),
 }
 
 if __name__ == "__main__":
