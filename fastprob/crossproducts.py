@@ -115,8 +115,7 @@ class _Skipped:
     def __init__(self, design: Design, products: Products) -> None:
         self.design, self.products, self.factor = design, products, products.matrix[:, : design.terms]
         self.empty = np.flatnonzero(np.diagonal(self.factor) == 0)
-        design.origin[design.dense_terms] = products.means[design.dense_terms]
-        self.offsets = products.means - design.origin + products.lows
+        self.offsets = design.centre_on(products.means) + products.lows
 
     def _solve(self, given: Array, trans: str = "N") -> Array:
         self.factor[self.empty, self.empty] = 1.0

@@ -40,6 +40,15 @@ class Design:
         self.dense = Numeric(X.argument, blocks, (self.rows, len(self.dense_terms)))
         self.origin = np.zeros(self.terms)
 
+    def centre_on(self, means: Array) -> Array:
+        """Put the dense terms' origin at their means. Returns how far each term's mean then lies from the origin."""
+        self.origin[self.dense_terms] = means[self.dense_terms]
+        return np.asarray(means - self.origin)
+
+    def predictors(self, solution: Array, means: Array) -> Array:
+        """Of a fit's solution, whose last entry is its predictor at the `means`. The design is centred on them."""
+        return self.times(solution[:-2], solution[-1] - solution[:-2] @ self.centre_on(means))
+
     def _pieces(self, result: int, width: int) -> tuple[Array, Array, float]:
         """Spans of rows, cut by size alone, each with far more work than its `result` has values; and their cost."""
         work = len(self.entries.terms) + self.rows * (width + 1)

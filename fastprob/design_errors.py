@@ -1,5 +1,7 @@
 """Leverages and robust covariances for terms that are mostly zero, from a `Design` and the curvature's inverse."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
@@ -14,9 +16,12 @@ from .crossproducts import Group, Products, square_of
 from .data.containers import Array
 from .data.entries import to_sparse
 from .design import Design
-from .fit import Fit, invert_records
+from .fit import invert_records
 from .passes import reduce_to_moments
 from .rows import Rows
+
+if TYPE_CHECKING:
+    from .robust import Bread
 
 _MOST_INFLATION = 1e8  # of a variance by collinearity; products with the inverse lose as many digits
 
@@ -36,13 +41,12 @@ def shift(inverse: Array, shifts: Array) -> Array:
 
 def _covariance(design: Design, factor: Array, means: Array, centred: float, weight: float) -> Array | None:
     """Of the level at the design's origin, which is set here, and the slopes. None if it is too near singular."""
-    design.origin[design.dense_terms] = means[design.dense_terms]
     inverse = np.zeros((design.terms + 1,) * 2)
     inverse[0, 0], inverse[1:, 1:] = centred, inverse_of(factor)
     inflations = np.diagonal(inverse)[1:] * np.einsum("ij,ij->j", factor, factor)
     if not (np.diagonal(factor).all() and (inflations < _MOST_INFLATION).all()):
         return None
-    return np.asarray(shift(inverse, means - design.origin) / weight)
+    return np.asarray(shift(inverse, design.centre_on(means)) / weight)
 
 
 def leverages(design: Design, posterior: Array, width: int, centred: float) -> Array | None:
@@ -52,43 +56,34 @@ def leverages(design: Design, posterior: Array, width: int, centred: float) -> A
     return None if covariance is None else design.quadratic(covariance)
 
 
-def _curvature_factor(fit: Fit, model: int, width: int) -> Array:
+def _curvature_factor(bread: "Bread", model: int) -> Array:
     """With the means in it if there is no intercept, and a row to hold each null direction."""
-    record, features = fit.records[model], fit.features
-    rows = [square_of(record, width, features), *[record[None, MEAN : MEAN + features]] * (not fit.centred)]
-    if fit.outcomes[model, STATUS] == RANK_DEFICIENT:
-        nulls = invert_records(record[None], width, features, 0.0, fit.centred, nulls=True)[2][0]
+    record, features, width = bread.records[model], bread.features, bread.width
+    rows = [square_of(record, width, features), *[record[None, MEAN : MEAN + features]] * (not bread.centred)]
+    if bread.outcomes[model, STATUS] == RANK_DEFICIENT:
+        nulls = invert_records(record[None], width, features, 0.0, bread.centred, nulls=True)[2][0]
         rows.append(nulls[nulls.any(axis=1)])
     return rows[0] if len(rows) == 1 else np.asarray(np.linalg.qr(np.vstack(rows), mode="r"))
 
 
-def influence_products(
-    rows: Rows,
-    fit: Fit,
-    output: int,
-    width: int,
-    problem: Problem,
-    exponent: int,
-    scales: Array,
-    clusters: Array | None,
-) -> Array | None:
+def influence_products(rows: Rows, bread: "Bread", models: Array, output: int, clusters: Array | None) -> Array | None:
     """As the kernel `sum_influences`, by model, whole and not in units. None if an inverse would lose too much."""
     products = []
-    for model, group in enumerate(Group.each(rows)):
-        design, record = Design(group.columns[0], rows.drop, checked=True), fit.records[model]
-        means, solution = record[MEAN : MEAN + design.terms] * fit.centred, fit.solutions[model, output]
-        covariance = _covariance(design, _curvature_factor(fit, model, width), means, fit.centred, record[WEIGHT])
+    for place, (model, group) in enumerate(zip(models, Group.each(rows), strict=True)):
+        design, record = Design(group.columns[0], rows.drop, checked=True), bread.records[model]
+        means, solution = record[MEAN : MEAN + design.terms] * bread.centred, bread.solutions[model, output]
+        covariance = _covariance(design, _curvature_factor(bread, model), means, bread.centred, record[WEIGHT])
         if covariance is None:
             return None
-        etas = design.times(solution[:-2], solution[-1] - solution[:-2] @ (means - design.origin))
-        scores = _scores(group, design, etas, covariance, problem, scales[model], exponent)
+        etas = design.predictors(solution, means)
+        scores = _scores(group, design, etas, covariance, bread.problem, bread.scales[model], bread.exponent)
         if not np.isfinite(scores).all():
             products.append(np.full_like(covariance, np.nan))
             continue
         if clusters is None:
             meat = _row_products(group, design, scores)
         else:
-            meat = _cluster_products(design, scores, clusters[rows.members(model)])
+            meat = _cluster_products(design, scores, clusters[rows.members(place)])
         # On the slopes, and then on the intercept, of a score at [1, X - origin]
         influence = np.vstack([covariance[1:], covariance[0] - design.origin @ covariance[1:]])
         products.append(influence @ meat @ influence.T)

@@ -100,7 +100,8 @@ class LinearModel(Estimator):
         return True
 
     def _coding(self, unseen: Unseen | None) -> Coding:
-        return Coding(self.formula, self._is_penalised(), bool(self.fit_intercept), unseen or self.unseen)
+        partial = getattr(self, "_sees_a_part", False)
+        return Coding(self.formula, self._is_penalised(), bool(self.fit_intercept), unseen or self.unseen, partial)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -127,6 +128,8 @@ class LinearModel(Estimator):
         if self.fit_intercept not in (True, False):
             raise ValueError(f"fit_intercept must be True or False, not {self.fit_intercept!r}.")
         check_unseen(self.unseen)
+        if schema and self.formula != (schema.formula and schema.formula["text"]):
+            raise ValueError("formula has changed since this model began to learn; start again to change it.")
         batch = Batch(self, X, given, schema, True)
         if not batch.rows and schema is None and not empty:
             raise ValueError(f"X has no rows (shape={batch.X.shape}).")
@@ -283,11 +286,8 @@ def variances_of_means(batch: Batch, models: Array, posteriors: Array, width: in
 def predict_rows(batch: Batch, fit: Fit, models: Array) -> Array:
     """The linear predictor, by row and output."""
     if batch.X.entries and not len(models):
-        design = Design(batch.X, batch.drop)
-        means = fit.records[0, MEAN : MEAN + fit.features] * fit.centred
-        design.origin[design.dense_terms] = means[design.dense_terms]
-        lines = [design.times(line[:-2], line[-1] - line[:-2] @ (means - design.origin)) for line in fit.solutions[0]]
-        return np.column_stack(lines)
+        design, means = Design(batch.X, batch.drop), fit.records[0, MEAN : MEAN + fit.features] * fit.centred
+        return np.column_stack([design.predictors(solution, means) for solution in fit.solutions[0]])
     answers = np.empty((batch.rows, fit.solutions.shape[1]))
     for_each_row(batch, predict, models, fit.records, fit.solutions, fit.centred, answers)
     return answers

@@ -261,7 +261,7 @@ def regularisation_path(model: Any, key: Any = None, *, alphas: Any = 100, ax: A
         raise ValueError("A path is drawn for one model of one output; if there are several keys, pass key=.")
     ax = _axes(ax)
     lines = ax.plot(path.alphas, path.coef, linewidth=1.2)
-    names = getattr(model, "feature_names_in_", [f"x{j}" for j in range(len(lines))])
+    names = model.terms_
     entering = np.argsort(-np.count_nonzero(path.coef, axis=0), kind="stable")
     for place, j in enumerate(entering):  # the colours go to the first terms to enter
         lines[j].set(**({"color": f"C{place}", "zorder": 3} if place < 10 else {"color": "0.75", "linewidth": 0.6}))

@@ -1,6 +1,6 @@
 """Standard errors that do not rest on the model's variance: HC0 to HC3, and clustered ones."""
 
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -93,6 +93,10 @@ class Bread(NamedTuple):
         return self.problem.centred
 
     @property
+    def exponent(self) -> int:
+        return _EXPONENTS[self.cov_type]
+
+    @property
     def cell_shape(self) -> tuple[int, int, int]:
         """By output: a cluster's total influence, or the triangle of a model's products."""
         _, outputs, terms = self.units.shape
@@ -102,11 +106,7 @@ class Bread(NamedTuple):
         """These models' products, where most terms are zero and an inverse is safe."""
         if not rows.by_design:
             return None
-        own = self._replace(
-            records=self.records[models], solutions=self.solutions[models], outcomes=self.outcomes[models]
-        )
-        how, units = (output, self.width, self.problem, _EXPONENTS[self.cov_type]), self.units[models, output]
-        found = influence_products(rows, cast(Fit, own), *how, self.scales[models], clusters)
+        found, units = influence_products(rows, self, models, output, clusters), self.units[models, output]
         return None if found is None else found / units[:, :, None] / units[:, None, :]
 
     def influences(
@@ -131,7 +131,7 @@ class Bread(NamedTuple):
                 self.units[:, output].copy(),
                 self.width,
             )
-            pieces.run(sum_influences, (owners, sums), (*fit, _EXPONENTS[self.cov_type], self.problem), effort=6)
+            pieces.run(sum_influences, (owners, sums), (*fit, self.exponent, self.problem), effort=6)
             results[:, output] = np.add.reduceat(sums, np.cumsum(counts) - counts) if len(sums) > len(counts) else sums
         return models, clusters, results
 

@@ -150,6 +150,8 @@ def _encode(value: Any, arrays: list[Any]) -> Any:
         return _encode(np.timedelta64(value), arrays)
     if (pandas := sys.modules.get("pandas")) and isinstance(value, pandas.Interval):  # a level from pandas.cut
         return {"interval": each((value.left, value.right, value.closed))}
+    if pandas and isinstance(value, pandas.Period):
+        return {"period": [value.ordinal, value.freqstr]}
     for tag, (kind, write, _) in _TEXTUAL.items():
         if isinstance(value, kind):
             return {tag: write(value)}
@@ -182,10 +184,10 @@ def _decode(value: Any, read: Callable[[str], bytes]) -> Any:
         return array.astype(array.dtype.newbyteorder("="))[()]
     if tag == "objects":
         return np.fromiter(content, object, len(content))
-    if tag == "interval":
+    if tag in ("interval", "period"):
         import pandas as pd
 
-        return pd.Interval(*content)
+        return pd.Interval(*content) if tag == "interval" else pd.Period(ordinal=content[0], freq=content[1])
     if tag in _VALUES:
         return _VALUES[tag][content[0]](*content[1])
     return {"tuple": tuple, "dict": dict}[tag](content) if tag in ("tuple", "dict") else _TEXTUAL[tag][2](content)

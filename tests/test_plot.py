@@ -81,6 +81,11 @@ def test_a_path_names_its_terms_as_they_enter(rng):
         fp.plot.regularisation_path(model)
 
 
+def test_a_path_names_levels():
+    table = pd.DataFrame({"town": ["ayr", "ely", "rye"] * 4})
+    assert legend(fp.plot.regularisation_path(fp.Lasso(0.1).fit(table, [0, 9, 1] * 4)))[0] == "town[ely]"
+
+
 def test_rolling_slopes_of_one_key(rng):
     (X, y), by, days = regression(rng, 80, 2), np.arange(80) % 2, pd.date_range("2026-01-01", periods=80)
     result = fp.rolling_regression(X, y, window=10, by=by)

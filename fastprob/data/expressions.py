@@ -33,6 +33,10 @@ class Side(NamedTuple):
     categorical: frozenset[str]  # the columns that appear only as C(column)
 
     @property
+    def has_categories(self) -> bool:
+        return any(re.search(r"\bC\(", factor.expr) for term in self.terms for factor in term.factors)
+
+    @property
     def is_bare(self) -> bool:
         """Is each term just a column?"""
         return [[factor.expr for factor in term.factors] for term in self.terms] == [[name] for name in self.columns]

@@ -17,9 +17,9 @@ from scipy import sparse
 from .containers import Array, NoRowsError, Series
 from .expressions import Side, formulaic, parse
 from .levels import Categorical
-from .numeric import Numeric, from_columns, numeric, sparse_numeric
+from .numeric import Numeric, check_values, numeric, sparse_numeric
 from .schema import Schema
-from .terms import Coding
+from .terms import Coding, Features
 
 
 def begin(coding: Coding, available: tuple[str, ...]) -> dict[str, Any]:
@@ -36,23 +36,33 @@ def sides(formula: dict[str, Any]) -> tuple[Side | None, Side]:
     return parse(formula["text"], tuple(formula["available"]))
 
 
-def _materialise(terms: Any, frame: pd.DataFrame, text: str, **options: Any) -> Any:
+def _materialise(terms: Any, frame: pd.DataFrame, text: str, functions: dict[str, Any], **options: Any) -> Any:
     spec = formulaic.ModelSpec(formula=formulaic.Formula(list(terms)), na_action="ignore", **options)
     try:
         with np.errstate(all="ignore"), warnings.catch_warnings():  # a NaN is reported later, with its row
             warnings.simplefilter("error", formulaic.errors.DataMismatchWarning)
-            return spec.get_model_matrix(frame, context={"abs": np.abs})
-    except (formulaic.errors.FormulaicError, formulaic.errors.DataMismatchWarning, ValueError, TypeError) as error:
+            return spec.get_model_matrix(frame, context={"abs": np.abs, **functions})
+    except formulaic.errors.DataMismatchWarning as warning:
+        raise ValueError(
+            f"Cannot work out the formula {text!r} for these rows, as a factor has a level that it was not fitted "
+            f"with, or that is not in its levels=: {str(warning).partition(': ')[2].partition('}')[0]}}}."
+        ) from None
+    except (formulaic.errors.FormulaicError, ValueError, TypeError) as error:
         raise ValueError(f"Cannot work out the formula {text!r} for these rows: {error}") from None
 
 
 def response(left: Side, columns: list[Series], text: str) -> Any:
     """The y of a left side that is more than a column's name."""
-    numbers = from_columns(columns, "X", len(columns[0]))
-    matrix = _materialise(left.terms, _frame(numbers, {}), text, output="pandas")
+    read = Features(columns, len(columns[0]), None, frozenset(), drop=True)
+    check_values(read.numbers, drop=True)
+    coded = {
+        name: pd.Categorical.from_codes(column.codes(column.values, "ignore", None), column.values)
+        for name, column in read.categoricals.items()
+    }
+    matrix = _materialise(left.terms, frame := _frame(read.numbers, coded), text, {}, output="pandas")
     if any(matrix.model_spec.transform_state.get(name) for name in matrix if not name.startswith("Q(")):
         raise ValueError(f"The left side of {text!r} depends on all the rows; make it a column first.")
-    values = matrix.__wrapped__
+    values = matrix.__wrapped__.mask(frame.isna().any(axis=1), axis=0)  # a comparison would make a null false
     return values.iloc[:, 0].to_numpy() if values.shape[1] == 1 else values
 
 
@@ -66,15 +76,23 @@ def _frame(numbers: Numeric, others: dict[Hashable, Any]) -> pd.DataFrame:
     return pd.DataFrame({**dict(zip(numbers.names or (), arrays, strict=True)), **others}, copy=False)
 
 
-def _apply(schema: Schema, frame: pd.DataFrame) -> tuple[Any, Schema]:
-    """The matrix, and the schema with what was learned, if this is the first time."""
+def _without_contrasts(values: Any, contrasts: Any = None, **options: Any) -> Any:
+    return formulaic.transforms.C(values, **options)
+
+
+def _apply(schema: Schema, frame: pd.DataFrame, surveying: bool = False) -> tuple[Any, Schema]:
+    """The matrix, and the schema with what was learned, if this is the first time.
+
+    While `surveying` the partitions for levels, contrasts are put off, as they may name a level that is yet to come.
+    """
     assert schema.formula
     formula, kind = schema.formula, formulaic.parser.types.Factor.Kind.CATEGORICAL
     matrix = _materialise(
         [term for term in sides(formula)[1].terms if formula["centred"] or term != "1"],
         frame,
         formula["text"],
-        output="sparse" if schema.levels else "numpy",
+        {"C": _without_contrasts} if surveying else {},
+        output="sparse" if schema.levels or sides(formula)[1].has_categories else "numpy",
         ensure_full_rank=not formula["every_level"],
         transform_state=copy.deepcopy(formula["transforms"]),
         encoder_state={name: (kind, {"categories": list(each)}) for name, each in formula["categories"].items()},
@@ -91,7 +109,12 @@ def _apply(schema: Schema, frame: pd.DataFrame) -> tuple[Any, Schema]:
 
 
 def encode(
-    numbers: Numeric, categoricals: dict[Hashable, Categorical], schema: Schema, unseen: str, present: Array | None
+    numbers: Numeric,
+    categoricals: dict[Hashable, Categorical],
+    schema: Schema,
+    unseen: str,
+    present: Array | None,
+    partial: bool,
 ) -> tuple[Numeric, Schema, bool]:
     """As `levels.encode`. Transforms learn from the `present` rows, and `unseen` applies to those."""
     codes = {name: column.codes(schema.levels[name], unseen, present) for name, column in categoricals.items()}
@@ -105,32 +128,39 @@ def encode(
         if not schema.features:
             raise NoRowsError("X has no usable rows to work the formula out on.")
         return numeric(np.broadcast_to(marks[:, None], (len(marks), schema.features)), "X"), schema, True
-    matrix, schema = _apply(schema, frame if used.all() else frame[used])
+    assert schema.formula
+    matrix, schema = _apply(schema, frame if used.all() else frame[used], partial and not schema.formula["terms"])
+    is_sparse = sparse.issparse(matrix)
     if schema.features and not used.all():  # a row that does not count repeats another, so that it holds nothing bad
-        matrix = (matrix.tocsr() if schema.levels else matrix)[np.maximum(np.cumsum(used) - 1, 0)]
+        matrix = (matrix.tocsr() if is_sparse else matrix)[np.maximum(np.cumsum(used) - 1, 0)]
         first = sparse.eye_array(1, schema.features)
-        matrix = matrix + (sparse.csr_array(marks[:, None]) @ first if schema.levels else marks[:, None])
-    X = sparse_numeric(matrix, "X") if schema.levels else numeric(np.asarray(matrix, float), "X")
+        matrix = matrix + (sparse.csr_array(marks[:, None]) @ first if is_sparse else marks[:, None])
+    X = sparse_numeric(matrix, "X") if is_sparse else numeric(np.asarray(matrix, float), "X")
     X.names = tuple(schema.terms())
     return X, schema, bool(void.any())
 
 
-def unite(schemas: list[Schema]) -> Schema:
-    """The schema of all the rows, from those that parts of them gave."""
-    first, levels = schemas[0], schemas[0].levels
-    assert first.formula
-    for schema in schemas:
-        assert schema.formula
-        if repr(schema.formula["transforms"]) != repr(first.formula["transforms"]):
-            learned = ", ".join(name for name, state in schema.formula["transforms"].items() if state)
-            raise ValueError(f"{learned} would have to learn from all the rows at once; make it a column first.")
-        levels = replace(first, levels=levels).united_levels(schema.levels)
-    coded = {name: pd.Categorical([], each) for name, each in levels.items()}
-    frame = pd.DataFrame({name: coded.get(name, np.empty(0)) for name in first.names or ()})
-    categories = {
-        name: sorted({value for schema in schemas for value in schema.formula["categories"][name]})  # type: ignore[index]
-        for name in first.formula["categories"]
-    }
-    return _apply(
-        replace(first, levels=levels, formula=first.formula | {"terms": [], "categories": categories}), frame
-    )[1]
+def without_terms(schema: Schema) -> Schema:
+    """One from which another partition takes its kinds of column, and finds terms of its own."""
+    assert schema.formula
+    return replace(schema, features=0, formula=schema.formula | {"terms": [], "transforms": {}, "categories": {}})
+
+
+def unite(first: Schema, second: Schema) -> Schema:
+    """With the levels of both. Its terms are out of date until it is settled."""
+    ours, theirs = first.formula, second.formula
+    assert ours
+    assert theirs
+    if repr(ours["transforms"]) != repr(theirs["transforms"]):
+        learned = ", ".join(name for name, state in theirs["transforms"].items() if state)
+        raise ValueError(f"{learned} would have to learn from all the rows at once; make it a column first.")
+    categories = {name: sorted({*each, *theirs["categories"][name]}) for name, each in ours["categories"].items()}
+    return replace(first, levels=first.united_levels(second.levels), formula=ours | {"categories": categories})
+
+
+def settle(schema: Schema) -> Schema:
+    """With the terms that all its levels give."""
+    assert schema.formula
+    coded = {name: pd.Categorical([], each) for name, each in schema.levels.items()}
+    frame = pd.DataFrame({name: coded.get(name, np.empty(0)) for name in schema.names or ()})
+    return _apply(replace(schema, formula=schema.formula | {"terms": []}), frame)[1]

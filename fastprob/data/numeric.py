@@ -94,7 +94,10 @@ def _from_objects(array: Array, label: str) -> Array:
     try:
         return array.astype(float)
     except (TypeError, ValueError, OverflowError) as error:
-        raise _NotANumberError(f"{label} holds something that is not a number: {error}") from None
+        raise _NotANumberError(
+            f"{label} holds something that is not a number ({error}). Convert it to numbers or, if it is dates, to "
+            "the days since a start."
+        ) from None
 
 
 class _NotANumberError(ValueError, TypeError):

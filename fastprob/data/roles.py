@@ -92,7 +92,10 @@ def take_formula(
     state = known or formula.begin(coding, tuple(map(str, _others(columns, roles))))
     left, right = formula.sides(state)
     _require(table, right.columns, "named in the formula")
-    if left and "y" in given and (learning or given["y"] is None):
+    stands_in = (
+        left and left.is_bare and given.get("y") is not None and not (learning and columns.keys() >= set(left.columns))
+    )
+    if left and "y" in given and not stands_in:
         _require(table, left.columns, "named in the formula")
         if not left.is_bare:
             y = formula.response(left, [columns[name] for name in left.columns], state["text"])

@@ -10,6 +10,11 @@ from .containers import Array
 from .keys import comparable
 
 
+def _texts(levels: Array) -> Array:
+    """A date goes without its time of day, if it has none."""
+    return np.datetime_as_string(levels, "auto") if levels.dtype.kind == "M" else levels
+
+
 @dataclass(slots=True, eq=False)
 class Schema:
     features: int  # the number of terms; 0 if the model checks that itself
@@ -52,7 +57,9 @@ class Schema:
             term
             for name in self.names
             for term in (
-                [f"{name}[{level}]" for level in self.levels_with_terms(name)] if name in self.levels else [str(name)]
+                [f"{name}[{level}]" for level in _texts(self.levels_with_terms(name))]
+                if name in self.levels
+                else [str(name)]
             )
         ]
 

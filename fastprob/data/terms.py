@@ -20,6 +20,7 @@ class Coding(NamedTuple):
     every_level: bool  # a penalty holds them all, so none need be the reference
     centred: bool
     unseen: str
+    partial: bool  # these rows are one partition of many
 
 
 class Features:
@@ -40,32 +41,35 @@ class Features:
             if column.null_row is not None and present is not None:
                 present &= ~column.nulls()
         found = {name: column.levels(present) for name, column in self.categoricals.items()}
-        if not (schema.levels or (schema.formula and schema.formula["terms"])):
-            for column in self.categoricals.values():
-                if not column.declared:
-                    check_text(column.label, column.values, column.rows)
+        for name, column in self.categoricals.items():
+            if not (column.declared or len(schema.levels.get(name, ()))):
+                if len(column.values) and not isinstance(column.values[0], str):
+                    raise ValueError(f"{column.label} was text, though all null, in earlier rows; give it one dtype.")
+                check_text(column.label, column.values, column.rows)
+        if not (schema.formula["terms"] if schema.formula else schema.levels):
             contrasts = () if coding.every_level or schema.formula else tuple(found)[not coding.centred :]
             schema = replace(schema, levels=found, contrasts=contrasts)
             schema.features = 0 if schema.formula else schema.count_terms()
         if schema.formula:
-            return self._by_formula(
-                schema, "fixed", np.ones(self.numbers.shape[0], bool) if present is None else present
-            )[:2]
+            present = np.ones(self.numbers.shape[0], bool) if present is None else present
+            return self._by_formula(schema, "fixed", present, coding.partial)[:2]
         schema = schema.with_levels(found)
         return levels.encode(self.numbers, self.categoricals, schema, "ignore")[0], schema
 
     def read(self, schema: Schema, unseen: str) -> tuple[Numeric, bool]:
         """X, and whether its null rows are to be passed over, as those of an unseen level may be."""
         if schema.formula:
-            X, _, voided = self._by_formula(schema, unseen, None)
+            X, _, voided = self._by_formula(schema, unseen, None, False)
         else:
             X, voided = levels.encode(self.numbers, self.categoricals, schema, unseen)
         if voided and not self.drop:
             check_values(self.numbers, drop=False)
         return X, self.drop or voided
 
-    def _by_formula(self, schema: Schema, unseen: str, present: Array | None) -> tuple[Numeric, Schema, bool]:
+    def _by_formula(
+        self, schema: Schema, unseen: str, present: Array | None, partial: bool
+    ) -> tuple[Numeric, Schema, bool]:
         from . import formula
 
         check_values(self.numbers, self.drop)
-        return formula.encode(self.numbers, self.categoricals, schema, unseen, present)
+        return formula.encode(self.numbers, self.categoricals, schema, unseen, present, partial)

@@ -27,8 +27,7 @@ class DesignPass:
         """`progress` is an array of one."""
         design, columns, request = self.design, self.design.terms + 1, progress["request"][0]
         origin, self._scales = vectors[ORIGIN, 1:columns], vectors[SCALE, 1:columns]
-        design.origin[design.dense_terms] = origin[design.dense_terms]
-        self._shifts, self._centred = origin - design.origin, bool(progress["centred"][0])
+        self._shifts, self._centred = design.centre_on(origin), bool(progress["centred"][0])
         pulls, curvatures = self._predict(vectors[POINT, :columns]), self._predict(vectors[STEP, :columns])
         leverages = self._leverages(factor, progress["jeffreys"][0]) if request == LEVERAGE else 0.0
         gradient = self._weigh(progress, vectors[:, columns : len(factor)], leverages, pulls, curvatures, totals)

@@ -175,9 +175,9 @@ def _refuse_what_needs_the_rows(model: Any, given: dict[str, Any], time: Any) ->
             raise ValueError(f"{refused} needs its rows in memory, but X is read in batches; collect it, or {cure}.")
 
 
-def _schema_of(model: Any, X: Any, given: dict[str, Any]) -> Schema:
-    schema: Schema = model._training_batch(X, given, None).schema
-    return schema
+def _schema_of(model: Any, schema: Schema | None, X: Any, given: dict[str, Any]) -> Schema:
+    batch: Batch = model._training_batch(X, given, schema)
+    return batch.schema
 
 
 def fit_by_newton(

@@ -1,12 +1,13 @@
 """Opening partitioned data, and finding its schema."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from ..data.batch import Batch
-from ..data.containers import Array, NoRowsError
+from ..data.containers import Array, NoRowsError, as_frame, columns_of
 from ..data.keys import find
 from ..data.schema import Schema
 from ..streaming import StreamingModel
@@ -15,6 +16,7 @@ from .kinds import kind_of
 from .local import LocalPartitions
 
 Model = TypeVar("Model", bound=StreamingModel)
+SchemaReader: TypeAlias = Callable[[Schema | None, Any, dict[str, Any]], Schema]
 _CHANGED = "X has {} that it lacked on an earlier pass; it must give the same rows on each."
 
 
@@ -34,30 +36,52 @@ def stand_in(model: Model) -> Model:
     return blank
 
 
-def _read_if_usable(read: Reducer[Schema], X: Any, given: dict[str, Any]) -> tuple[Schema | None]:
+def _read_first(read: SchemaReader, X: Any, given: dict[str, Any]) -> Schema:
+    """A text column that is all null here has its levels in later partitions."""
+    if (table := as_frame(X, "X")) is not None and len(table.shape) == 2:
+        import narwhals as nw
+
+        blank = [each for each in columns_of(table) if each.null_count() == len(each) and each.dtype == nw.String]
+        X = table.with_columns(each.cast(nw.Categorical) for each in blank).to_native() if blank else X
+    return read(None, X, given)
+
+
+def _if_usable(read: Reducer[Schema], X: Any, given: dict[str, Any]) -> Schema | None:
     try:
-        return (read(X, given),)
+        return read(X, given)
     except NoRowsError:
-        return (None,)
+        return None
+
+
+def _survey_formula(partitions: Partitions, read: SchemaReader) -> Schema | None:
+    from ..data import formula
+
+    partitions.require_passes("a formula")
+    first = partitions.first(partial(_if_usable, partial(_read_first, read)))
+    reader = partial(read, first and formula.without_terms(first))
+    (found,) = partitions.reduce(partial(_boxed, reader), _unite)
+    return found and formula.settle(found)
+
+
+def _boxed(read: Reducer[Schema], X: Any, given: dict[str, Any]) -> tuple[Schema | None]:
+    """To a pass, a bare None would mean that there were no rows."""
+    return (_if_usable(read, X, given),)
 
 
 def _unite(earlier: tuple[Schema | None], later: tuple[Schema | None]) -> tuple[Schema | None]:
     from ..data.formula import unite
 
     (first,), (second,) = earlier, later
-    return (unite([first, second]) if first and second else first or second,)
+    return (unite(first, second) if first and second else first or second,)
 
 
-def find_schema(partitions: Partitions, model: Any, read: Reducer[Schema]) -> Schema:
-    """One for all the partitions to agree with. `read` gives a partition's own.
+def find_schema(partitions: Partitions, model: Any, read: SchemaReader) -> Schema:
+    """One for all the partitions to agree with. `read` gives a partition's own, starting from any that it is given.
 
     Levels may be added to it later, except under a formula, whose terms take a pass to find.
     """
-    if getattr(model, "formula", None) is not None:
-        partitions.require_passes("a formula")
-        schema = partitions.reduce(partial(_read_if_usable, read), _unite)[0]
-    else:
-        schema = partitions.first(read)
+    has_formula = getattr(model, "formula", None) is not None
+    schema = _survey_formula(partitions, read) if has_formula else partitions.first(partial(_read_first, read))
     if schema is None:
         raise NoRowsError("X has no rows that count.")
     return schema

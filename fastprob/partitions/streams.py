@@ -29,8 +29,8 @@ def _summarise(model: StreamingModel, schema: Schema | None, X: Any, given: dict
     return stream
 
 
-def _schema_of(model: StreamingModel, X: Any, given: dict[str, Any]) -> Schema:
-    return _summarise(model, None, X, given).schema
+def _schema_of(model: StreamingModel, schema: Schema | None, X: Any, given: dict[str, Any]) -> Schema:
+    return _summarise(model, schema, X, given).schema
 
 
 def require_weight(stream: Stream, drop: bool) -> None:

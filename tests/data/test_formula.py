@@ -1,5 +1,7 @@
 import json
+import tracemalloc
 import zipfile
+from functools import reduce
 
 import numpy as np
 import pandas as pd
@@ -10,7 +12,7 @@ from numpy.testing import assert_allclose
 from sklearn.model_selection import cross_val_score
 
 import fastprob as fp
-from fastprob.data.formula import unite
+from fastprob.data.formula import settle, unite
 
 N = 300
 RNG = np.random.default_rng(6)
@@ -98,9 +100,9 @@ def test_the_schemas_of_parts_unite():
         [TABLE[TABLE.town == town] for town in ("rye", "ayr", "ely")],
         "y ~ x * town + C(g > 1) + np.log(z)",
     )
-    assert unite([schema(formula, part) for part in parts]).terms() == schema(formula, TABLE).terms()
+    assert settle(reduce(unite, [schema(formula, part) for part in parts])).terms() == schema(formula, TABLE).terms()
     with pytest.raises(ValueError, match=r"center\(x\) would have to learn from all the rows"):
-        unite([schema("y ~ center(x)", part) for part in parts])
+        reduce(unite, [schema("y ~ center(x)", part) for part in parts])
 
 
 @pytest.mark.parametrize(
@@ -142,3 +144,43 @@ def test_a_saved_formula_cannot_run_code(tmp_path):
     with pytest.raises(ValueError, match="a term may use only"):
         fp.load(tmp_path / "edited").predict(TABLE)
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(("left", "column"), [("I(z > 1.5)", "z"), ("I(town == 'ely')", "town")])
+def test_a_null_on_the_left_is_not_taken_for_false(left, column):
+    table, model = TABLE.assign(**{column: TABLE[column].mask(TABLE.g == 1)}), fp.LogisticRegression()
+    with pytest.raises(ValueError, match="y has a NaN or null"):
+        model.set_params(formula=f"{left} ~ x").fit(table)
+    kept = TABLE[TABLE.g > 1]
+    clean = fp.LogisticRegression().fit(kept[["x"]], kept.eval(left[1:]))
+    assert_allclose(model.set_params(missing="drop").fit(table).coef_, clean.coef_)
+
+
+def test_y_may_stand_in_for_a_bare_left_side_alone():
+    model = fp.Ridge(formula="y ~ x").fit(TABLE[["x"]], TABLE.y).learn_one({"x": 1.0}, 2.0)
+    assert model.n_obs_ == N + 1
+    logged = fp.Ridge(formula="log(y) ~ x").fit(TABLE)
+    with pytest.raises(ValueError, match="differs from the left side"):
+        logged.score(TABLE, TABLE.y)
+    with pytest.raises(ValueError, match="lacks column 'y'"):
+        logged.score(TABLE[["x"]], TABLE.y)
+
+
+@pytest.mark.parametrize(("before", "after"), [("x", "z"), ("x", None), (None, "x")])
+def test_a_stream_cannot_change_its_formula(before, after):
+    model = fp.Ridge(formula=before).fit(TABLE[["x", "z"]], TABLE.y).set_params(formula=after)
+    with pytest.raises(ValueError, match="formula has changed"):
+        model.partial_fit(TABLE[["x", "z"]], TABLE.y)
+
+
+def test_the_levels_of_an_expression_are_not_made_dense():
+    table = pd.DataFrame({"g": np.arange(40_000) % 200, "y": RNG.normal(size=40_000)})
+    model = fp.Ridge(formula="y ~ C(g + 1)").fit(table[:400])
+    tracemalloc.start()
+    model.fit(table)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 40_000 * 200 * 8 / 4
+    assert_allclose(model.coef_, fp.Ridge(formula="y ~ C(g)").fit(table).coef_, atol=1e-12)
+    with pytest.raises(ValueError, match=r"a level that it was not fitted with.*1000"):
+        model.predict(table.assign(g=999))

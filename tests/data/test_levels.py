@@ -240,3 +240,23 @@ def test_a_state_too_large_for_memory_is_refused(model):
     table = pd.DataFrame({"g": pd.Categorical(np.arange(10**5) % 5000)})
     with pytest.raises(ValueError, match=r"about [\d,]+ GB .* models of 5,00. terms.*a part at a time"):
         clone(model).fit(table, np.arange(10**5) % 2, by=np.arange(10**5) // 2)
+
+
+@pytest.mark.parametrize(
+    ("levels", "term"),
+    [
+        (pd.to_datetime(["2026-01-01", "2026-02-01"]), "when[2026-02-01]"),
+        (pd.period_range("2026-01", periods=2, freq="M"), "when[2026-02]"),
+        (pd.interval_range(0, 2), "when[(1, 2]]"),
+    ],
+)
+def test_levels_of_time_are_named_and_saved(levels, term, tmp_path):
+    table = pd.DataFrame({"when": pd.Categorical.from_codes(np.arange(N) % 2, levels)})
+    (model := fp.LinearRegression().fit(table, COUNTS)).save(tmp_path / "model")
+    assert list(model.terms_) == [term]
+    assert_allclose(fp.load(tmp_path / "model").predict(table), model.predict(table))
+
+
+def test_dates_held_as_objects_are_told_the_cure():
+    with pytest.raises(ValueError, match=r"Column 'day' of X holds.*days since a start"):
+        fp.Ridge().fit(pd.DataFrame({"day": pd.date_range("2026", periods=N).date}), COUNTS)

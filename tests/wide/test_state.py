@@ -109,3 +109,15 @@ def test_a_very_wide_x_is_not_copied(rng, model):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < X.nbytes / 2
+
+
+@pytest.mark.parametrize("model", [fp.Ridge(), fp.BayesianLinearRegression(), fp.LogisticRegression()], ids=repr)
+@pytest.mark.parametrize("make", [dense, scattered])
+def test_later_changes_to_the_arrays_do_not_reach_the_model(rng, model, make):
+    X, score = make(rng, rows=40)
+    given = X, (score > 0).astype(float), rng.uniform(1, 2, 40)
+    untouched, fitted = clone(model).fit(*(each.copy() for each in given)), clone(model).fit(*given)
+    for values in (X if make is dense else X.data, *given[1:]):
+        values[:] = 7.0
+    assert went_wide(fitted)
+    np.testing.assert_allclose(fitted.coef_se_, untouched.coef_se_)
