@@ -8,12 +8,14 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
+from fastprob_kernels.distances import distances
 from fastprob_kernels.posterior import CENTRED, leverages
 from fastprob_kernels.prediction import NO_MODEL, PRIOR, predict
-from fastprob_kernels.statistic import MEAN
-from fastprob_kernels.status import RANK, STATUS
+from fastprob_kernels.statistic import MEAN, WEIGHT, body
+from fastprob_kernels.status import NAMES, RANK, STATUS
 
 from . import design_errors
+from .crossproducts import square_of
 from .data import tidy
 from .data.batch import Batch, Missing
 from .data.containers import Array
@@ -35,7 +37,7 @@ _ONE_MODEL = np.empty(0, np.int64)
 
 
 def check_number(name: str, value: Any, allowed: Callable[[Any], bool], meaning: str) -> float:
-    if not (type(value) is float or isinstance(value, numbers.Real)) or not allowed(value):
+    if not (type(value) in (float, int) or isinstance(value, numbers.Real)) or not allowed(value):
         raise ValueError(f"{name} must be {meaning}, not {value!r}.")
     return float(value)
 
@@ -245,13 +247,19 @@ class LinearModel(Estimator):
         errors = np.full_like(estimates, np.nan) if missing else fit.test_errors[..., terms]
         columns = tidy.wald_tests(estimates, errors, fit.robust.freedom if fit.robust else fit.test_freedom, level)
         columns["std_error"] = errors if missing else fit.errors[..., terms]
-        columns["status"] = name_statuses(fit.outcomes[:, STATUS])
-        return tidy.table(schema, fit.keys, names, columns).assign(cov_type=fit.error_kind)
+        columns["status"] = tidy.Words(NAMES, fit.outcomes[:, STATUS])
+        return tidy.table(
+            schema, fit.keys, names, columns | {"cov_type": tidy.Words((fit.error_kind,), np.zeros(1, int))}
+        )
 
     def diagnostics(self) -> "pd.DataFrame":
         """A row for each model: its status, size and measures of fit."""
         fit = self._fit
-        common = {"status": name_statuses(fit.outcomes[:, STATUS]), "n_obs": fit.n_obs, "rank": fit.outcomes[:, RANK]}
+        common = {
+            "status": tidy.Words(NAMES, fit.outcomes[:, STATUS]),
+            "n_obs": fit.n_obs,
+            "rank": fit.outcomes[:, RANK],
+        }
         criteria = {} if fit.forgetful else {"log_likelihood": fit.log_likelihood, "aic": fit.aic, "bic": fit.bic}
         return tidy.table(self._schema, fit.keys, None, {**common, **fit.details(), **criteria})
 
@@ -279,7 +287,14 @@ def variances_of_means(batch: Batch, models: Array, posteriors: Array, width: in
         variances = design_errors.leverages(Design(batch.X, batch.drop), posteriors[0], width, posteriors[0, CENTRED])
         if variances is not None:
             return variances
-    for_each_row(batch, leverages, models, posteriors, width, variances := np.empty(batch.rows))
+    variances, features = np.empty(batch.rows), batch.X.shape[1]
+    if not len(models) and batch.rows > 64 and np.diagonal(factor := square_of(posteriors[0], width, features)).all():
+        weight, means = posteriors[0, WEIGHT], posteriors[:, MEAN : body(width)].reshape(1, 2, width).copy()
+        whole = means, factor.T[None].copy(), np.empty((1, 0)), 1 / weight, posteriors[:, CENTRED] / weight
+        pieces = Rows(batch, predicting=True).pieces()[0]
+        if not pieces.run(distances, (np.zeros(len(pieces.starts), int),), (*whole, variances[:, None])):
+            return variances
+    for_each_row(batch, leverages, models, posteriors, width, variances)
     return variances
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastprob_kernels.posterior import draw_coefficients
 from fastprob_kernels.statistic import COUNT
 from fastprob_kernels.status import RANK
 from fastprob_kernels.uncertainty import invert
@@ -33,6 +34,12 @@ def invert_records(
     )
     share(invert, (records, *results), (alpha, centred, width), 2 * solve_cost(width))
     return results[0], results[1], results[2]
+
+
+def draw(posteriors: Array, draws: Array, outputs: int) -> None:
+    """As the kernel `draw_coefficients`."""
+    cost = len(draws) * outputs * draws.shape[2] * (2.0 + 0.1 * draws.shape[2])
+    share(draw_coefficients, (np.arange(len(posteriors)),), (posteriors, draws, outputs), cost)
 
 
 class Robust(NamedTuple):

@@ -6,12 +6,15 @@ So the work is balanced by rows, and the answer does not depend on the number of
 
 import copy
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any, NoReturn
 
 import numpy as np
 
+from fastprob_kernels.lapack import WIDE
 from fastprob_kernels.source import ROWS, describe
 
+from .blas import one_blas_thread
 from .data.batch import Batch
 from .data.containers import Array
 from .data.entries import is_gap
@@ -41,7 +44,9 @@ class Rows:
         self.inputs, self.weighted = [*columns, weights] if weights else columns, weights is not None  # kept alive
         blocks = [block for values in self.inputs for block in values.blocks]
         self.source, self.width = describe(blocks, self.weighted, self.drop, columns[0].entries)
-        self.piece_rows = max(_PIECE_VALUES // self.width, 32 * self.width)  # fills the cache, and dwarfs its result
+        self.piece_rows = max(
+            _PIECE_VALUES // self.width, (32 if self.width < WIDE else 4) * self.width
+        )  # fills the cache, and dwarfs its result
 
     def of(self, columns: list[Numeric], weights: Numeric | None) -> "Rows":
         """The same groups, of other columns."""
@@ -78,6 +83,7 @@ class Rows:
         """The pieces, in order, and each group's number of them. `least` replaces `piece_rows`."""
         sizes, least = self.stops - self.starts, least or self.piece_rows
         counts = -(-sizes // np.clip(sizes >> 7, least, 8 * least))
+        counts += counts & (counts > 1)  # a few pieces should divide evenly between two threads
         lengths = (-(-sizes // counts) + 127) & -128
         counts = -(-sizes // lengths)  # longer pieces may leave none for the last, and kernels read a span's first row
         lengths = np.repeat(lengths, counts)
@@ -94,7 +100,8 @@ class Rows:
             return kernel(self.starts, self.stops, *sliced, *whole, self.source, self.order)
         even = 2 * self._total > self.longest * len(self.starts) and len(self.starts) > 1024
         cost = (self.longest + 32) * row_cost if even else np.cumsum(self.stops - self.starts + 32) * row_cost
-        return share(kernel, (self.starts, self.stops, *sliced), (*whole, self.source, self.order), cost)
+        with one_blas_thread() if self.width * effort**0.5 >= WIDE // 2 else nullcontext():
+            return share(kernel, (self.starts, self.stops, *sliced), (*whole, self.source, self.order), cost)
 
     def check(self) -> None:
         for values in self.inputs:

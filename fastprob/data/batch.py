@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from .containers import Array, Table, as_frame, check_alignment, columns_of
+from .containers import Array, Table, as_frame, check_alignment, named_columns
 from .grouping import Grouping
 from .keys import key_columns
 from .numeric import Numeric, from_columns, is_sparse, numeric, sparse_numeric
@@ -94,7 +94,7 @@ class Batch:
         self, model: Any, table: Table, given: dict[str, Any], schema: Schema | None, learning: bool, unseen: str | None
     ) -> None:
         coding: Coding | None = model._coding(unseen) if hasattr(model, "_coding") else None
-        columns = {column.name: column for column in columns_of(table)}
+        columns = named_columns(table)
         roles = take_roles(table, columns, given, schema, learning)
         formula, declared = schema.formula if schema else None, frozenset[str]()
         if formula or (coding and coding.formula is not None and schema is None):

@@ -1,11 +1,15 @@
 """Recognising dataframes and their columns, whichever library they come from."""
 
 import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
+from fastprob_kernels.source import CODES
 
 from ..partitions.kinds import refuse_partitions
 
@@ -49,6 +53,49 @@ def columns_of(frame: "Table | Series") -> list[Series]:
     import narwhals as nw
 
     return list(frame.iter_columns()) if isinstance(frame, nw.DataFrame) else [frame]
+
+
+@dataclass(slots=True)
+class Plain:
+    """A column of numbers that NumPy can show as it is. narwhals would take longer over it than a small fit."""
+
+    name: Any
+    values: Array
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+
+Column: TypeAlias = "Series | Plain"
+_FEW_ROWS = 8192  # copying a column of as many is quicker than asking pandas for it
+
+
+def _plain_columns(table: Table) -> Iterable[Array | None]:
+    native = table.to_native()
+    if table.implementation.is_pandas():
+        if len(native) <= _FEW_ROWS and len(dtypes := set(native.dtypes.tolist())) == 1 and dtypes <= CODES.keys():
+            return list(native.to_numpy().T)
+        return (column.values if column.dtype in CODES else None for _, column in native.items())
+    if table.implementation.is_polars():
+        import polars as pl
+
+        kinds = {pl.Float64, pl.Float32, pl.Int64, pl.Int32}
+        return (
+            column.to_numpy()
+            if type(column.dtype) in kinds and column.n_chunks() == 1 and not column.has_nulls()
+            else None
+            for column in native.get_columns()
+        )
+    return [None] * table.shape[1]
+
+
+def named_columns(table: Table) -> dict[Any, Column]:
+    pairs = zip(table.columns, _plain_columns(table), strict=True)
+    return {name: table.get_column(name) if values is None else Plain(name, values) for name, values in pairs}
+
+
+def as_argument(column: Column) -> Any:
+    return column.values if isinstance(column, Plain) else column
 
 
 def chunks_of(column: Series) -> list[Array]:

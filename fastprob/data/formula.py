@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from .containers import Array, NoRowsError, Series
+from .containers import Array, Column, NoRowsError
 from .expressions import Side, formulaic, parse
 from .levels import Categorical
 from .numeric import Numeric, check_values, numeric, sparse_numeric
@@ -51,7 +51,7 @@ def _materialise(terms: Any, frame: pd.DataFrame, text: str, functions: dict[str
         raise ValueError(f"Cannot work out the formula {text!r} for these rows: {error}") from None
 
 
-def response(left: Side, columns: list[Series], text: str) -> Any:
+def response(left: Side, columns: list[Column], text: str) -> Any:
     """The y of a left side that is more than a column's name."""
     read = Features(columns, len(columns[0]), None, frozenset(), drop=True)
     check_values(read.numbers, drop=True)

@@ -178,6 +178,8 @@ def find(known: Array, keys: Array, argument: str = "by") -> Array:
     """Each key's position among the sorted `known`, or -1."""
     if not len(known):
         return np.full(len(keys), -1)
+    if known.dtype == keys.dtype != object and len(known) == len(keys) > 64 and (known == keys).all():
+        return np.arange(len(keys))
     probes = keys
     if known.dtype != keys.dtype or keys.dtype == object:
         # The few keys are put in the dtype of the many. One that does not survive that fails the comparison below.

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastprob_kernels.source import NO_TERM, NULL_TERM
 
-from .containers import Array, Series, holds_objects
+from .containers import Array, Column, Plain, as_argument, holds_objects
 from .entries import from_codes, gap
 from .grouping import Grouping
 from .keys import find, key_columns, show
@@ -34,7 +34,9 @@ _CURES = {
 _FEW_LEVELS = 20  # up to this many are never taken for identifiers
 
 
-def is_categorical(column: Series) -> bool:
+def is_categorical(column: Column) -> bool:
+    if isinstance(column, Plain):
+        return False
     import narwhals as nw
 
     if holds_objects(column):
@@ -64,12 +66,12 @@ def check_text(label: str, levels: Array, rows: int) -> None:
 class Categorical:
     """One batch's values of a column."""
 
-    def __init__(self, column: Series, drop: bool, declared: bool) -> None:
+    def __init__(self, column: Column, drop: bool, declared: bool) -> None:
         import narwhals as nw
 
         self.label, self.rows = f"Column {column.name!r} of X", len(column)
-        self.declared = declared or column.dtype in (nw.Categorical, nw.Enum)
-        self._grouping = Grouping(key_columns(column.to_native(), self.label))
+        self.declared = declared or isinstance(column, Plain) or column.dtype in (nw.Categorical, nw.Enum)
+        self._grouping = Grouping(key_columns(as_argument(column), self.label))
         self.values, self.null_row = self._grouping.keys, self._grouping.null_row
         if self.null_row is not None and not drop:
             raise ValueError(

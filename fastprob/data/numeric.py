@@ -3,13 +3,13 @@
 import sys
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from fastprob_kernels.source import CODES, Entries
 
-from .containers import Array, Series, as_frame, chunks_of, columns_of, holds_objects
+from .containers import Array, Column, Plain, Series, as_frame, chunks_of, columns_of, holds_objects, named_columns
 from .entries import from_sparse, gap, is_gap, null_rows, take_entries, to_sparse
 
 
@@ -150,16 +150,19 @@ def _chunks(column: Series, label: str) -> list[Array]:
     )
 
 
-def from_columns(columns: Sequence[Series], argument: str, rows: int) -> Numeric:
-    blocks = [_chunks(column, f"Column {column.name!r} of {argument}") for column in columns]
+def from_columns(columns: Sequence[Column], argument: str, rows: int) -> Numeric:
+    blocks = [
+        [column.values] if isinstance(column, Plain) else _chunks(column, f"Column {column.name!r} of {argument}")
+        for column in columns
+    ]
     return Numeric(argument, blocks, (rows, len(columns)), tuple(column.name for column in columns))
 
 
 def numeric(value: Any, argument: str) -> Numeric:
     if type(value) is not np.ndarray or value.dtype not in CODES:
-        if (frame := as_frame(value, argument)) is not None:
+        if (frame := cast(Any, as_frame(value, argument))) is not None:
             if len(frame.shape) == 2:
-                return from_columns(columns_of(frame), argument, len(frame))
+                return from_columns(list(named_columns(frame).values()), argument, len(frame))
             return Numeric(argument, [_chunks(columns_of(frame)[0], argument)], frame.shape)
         value = _readable(value, argument)
     return Numeric(argument, [[value]], value.shape)

@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from typing import Any, TypeAlias
 
-from .containers import Series, Table
+from .containers import Column, Table, as_argument
 from .schema import Schema
 from .terms import Coding
 
@@ -44,7 +44,7 @@ def _as_list(names: str | list[str]) -> list[str]:
 
 
 def take_roles(
-    table: Table, columns: dict[str, Series], given: dict[str, Any], schema: Schema | None, learning: bool
+    table: Table, columns: dict[str, Column], given: dict[str, Any], schema: Schema | None, learning: bool
 ) -> Roles:
     """The arguments that name columns, now or as before. In `given` they are replaced by those columns."""
     earlier, roles = schema.roles if schema else {}, {}
@@ -55,17 +55,17 @@ def take_roles(
         elif (names := _named(value, table, argument)) is not None:
             roles[argument] = names
     for argument, names in roles.items():
-        given[argument] = columns[names] if isinstance(names, str) else table[names]
+        given[argument] = as_argument(columns[names]) if isinstance(names, str) else table[names]
     return roles
 
 
-def _others(columns: dict[str, Series], *roles: Roles) -> tuple[str, ...]:
+def _others(columns: dict[str, Column], *roles: Roles) -> tuple[str, ...]:
     taken = {name for each in roles for names in each.values() for name in _as_list(names)}
     return tuple(name for name in columns if name not in taken)
 
 
 def feature_names(
-    table: Table, columns: dict[str, Series], roles: Roles, schema: Schema | None, learning: bool
+    table: Table, columns: dict[str, Column], roles: Roles, schema: Schema | None, learning: bool
 ) -> tuple[Any, ...]:
     features = _others(columns, roles, schema.roles if schema else {})
     if not schema or schema.names is None:
@@ -79,7 +79,7 @@ def feature_names(
 
 def take_formula(
     table: Table,
-    columns: dict[str, Series],
+    columns: dict[str, Column],
     given: dict[str, Any],
     roles: Roles,
     known: dict[str, Any] | None,
@@ -100,7 +100,7 @@ def take_formula(
         if not left.is_bare:
             y = formula.response(left, [columns[name] for name in left.columns], state["text"])
         else:
-            y = columns[left.columns[0]] if len(left.columns) == 1 else table[list(left.columns)]
+            y = as_argument(columns[left.columns[0]]) if len(left.columns) == 1 else table[list(left.columns)]
         if given["y"] is not None and not formula.same_values(given["y"], y):
             raise ValueError(
                 f"y was given, but differs from the left side of {state['text']!r}; leave out one of them."

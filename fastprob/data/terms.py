@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from . import levels
-from .containers import Array, Series
+from .containers import Array, Column
 from .levels import Categorical, check_text, is_categorical
 from .numeric import Numeric, check_values, from_columns
 from .schema import Schema
@@ -27,7 +27,7 @@ class Features:
     """The columns of numbers, and the categorical ones. Those `declared` are categorical whatever their dtype."""
 
     def __init__(
-        self, columns: list[Series], rows: int, schema: Schema | None, declared: frozenset[str], drop: bool
+        self, columns: list[Column], rows: int, schema: Schema | None, declared: frozenset[str], drop: bool
     ) -> None:
         self.drop, self.categoricals = drop, dict[Hashable, Categorical]()
         for column in columns:

@@ -1,6 +1,6 @@
 """Results as tidy pandas tables."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def wald_tests(estimates: Array, errors: Array, freedom: Array | None, level: float) -> dict[str, Array]:
+def wald_tests(estimates: Array, errors: Array, freedom: Array | None, level: float) -> dict[str, Any]:
     """Two-sided t tests and intervals with each model's degrees of freedom, or z tests if there are none."""
     from scipy import special
 
@@ -27,15 +27,24 @@ def wald_tests(estimates: Array, errors: Array, freedom: Array | None, level: fl
     return {"estimate": estimates, "std_error": errors, "statistic": statistic, "p_value": 2 * tail, **interval}
 
 
-def table(schema: Schema, keys: Array | None, terms: list[str] | None, columns: dict[str, Array]) -> "pd.DataFrame":
+class Words(NamedTuple):
+    """A column of text, as a few words and each model's number among them. pandas is slow to convert many."""
+
+    words: Any
+    numbers: Array
+
+
+def table(schema: Schema, keys: Array | None, terms: list[str] | None, columns: dict[str, Any]) -> "pd.DataFrame":
     """A row for each model, output and term. A column's axes are the first one, two or three of those."""
     import pandas as pd
 
     shape = 1 if keys is None else len(keys), len(schema.outputs or "y"), len(terms or "y")
 
+    def spread(values: Array) -> Array:
+        return np.broadcast_to(values.reshape(values.shape + (1,) * (3 - values.ndim)), shape).flatten()
+
     def labels(values: Any, axis: int) -> Any:
-        picks = np.arange(shape[axis]).reshape([-1 if each == axis else 1 for each in range(3)])
-        return pd.Series(values).array.take(np.broadcast_to(picks, shape).ravel())
+        return pd.Index(values, tupleize_cols=False).array.take(spread(np.arange(shape[axis])[(None,) * axis]))
 
     data: dict[Any, Any] = {}
     if keys is not None and len(keys) and isinstance(keys[0], tuple):
@@ -49,5 +58,7 @@ def table(schema: Schema, keys: Array | None, terms: list[str] | None, columns: 
     if terms:
         data["term"] = labels(terms, 2)
     for name, values in columns.items():
-        data[name] = np.broadcast_to(values.reshape(values.shape + (1,) * (3 - values.ndim)), shape).flatten()
+        data[name] = (
+            pd.Index(values.words).array.take(spread(values.numbers)) if isinstance(values, Words) else spread(values)
+        )
     return pd.DataFrame(data, copy=False)

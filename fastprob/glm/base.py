@@ -7,7 +7,6 @@ import numpy as np
 
 from fastprob_kernels.families import MULTINOMIAL, has_shape
 from fastprob_kernels.newton_state import MEASURES, Problem
-from fastprob_kernels.posterior import draw_coefficients
 from fastprob_kernels.statistic import body
 from fastprob_kernels.status import ITERATIONS
 
@@ -17,7 +16,7 @@ from ..data.grouping import is_lone, selected_keys
 from ..data.numeric import Numeric
 from ..data.schema import Schema
 from ..estimator import Unseen, check_number, predict_rows, unseen_key, variances_of_means
-from ..fit import Robust
+from ..fit import Robust, draw
 from ..limits import require_room
 from ..pooling.fit import Poolable, check_pooling
 from ..priors import is_flat
@@ -207,7 +206,7 @@ class NewtonModel(Poolable):
             if (freedom := fit.test_freedom) is not None:  # the dispersion is uncertain too
                 freedom = np.maximum(np.nan_to_num(freedom), 1e-3)
                 draws *= np.sqrt(freedom / np.maximum(generator.chisquare(freedom, shape), 1e-300))[..., None]
-            draw_coefficients(fit.posteriors, draws, 1)
+            draw(fit.posteriors, draws, 1)
             draws = (draws * fit.identified)[:, :, None]
         if found is not None:
             draws = np.where(found[:, None, None] < 0, np.nan, draws[:, found])

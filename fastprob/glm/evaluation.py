@@ -8,6 +8,7 @@ import numpy as np
 
 from fastprob_kernels import newton
 from fastprob_kernels.families import BINOMIAL
+from fastprob_kernels.lapack import WIDE
 from fastprob_kernels.links import LOGIT
 from fastprob_kernels.newton_state import TOTALS, Problem
 
@@ -45,7 +46,9 @@ def plan_pass(rows: Rows, groups: Array, problem: Problem, state: State) -> Call
     _, width, padded = state[2].shape
     if rows.by_design and problem.classes == 1:
         return _plan_by_design(rows.select(groups), groups, problem, (width + 1, padded))
-    pieces, counts = rows.select(groups).pieces(max(rows.piece_rows // problem.classes, 16 * width))
+    pieces, counts = rows.select(groups).pieces(
+        max(rows.piece_rows // problem.classes, (16 if width < WIDE else 4) * width)
+    )
     owners, lasts = np.repeat(groups, counts), np.cumsum(counts)
     sums, totals = np.empty((len(owners), width + 1, padded)), np.empty((len(owners), TOTALS))
     settings = rows.width - 1 - problem.offset, problem.classes, parts_of(problem)._replace(lasso=None)

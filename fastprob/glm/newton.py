@@ -9,6 +9,7 @@ from fastprob_kernels import newton
 from fastprob_kernels.families import BINOMIAL, GAUSSIAN
 from fastprob_kernels.host import LANES
 from fastprob_kernels.links import IDENTITY
+from fastprob_kernels.logistic_lanes import MOST_PASSES, PENDING, fit_in_lanes
 from fastprob_kernels.newton_ends import NULLS, PRIOR, Start
 from fastprob_kernels.newton_state import (
     BASE,
@@ -42,6 +43,8 @@ _WHOLE_VALUES = 2**16  # a group of up to this many values is iterated in cache,
 _THINNING, _RUN = 8, 32  # a trial fit takes one run of rows in every eight
 _TRIAL_ROWS_PER_TERM = 40
 _THRIFTY_WIDTH = 12  # from here, a gradient costs clearly less than a curvature
+_LANE_TERMS, _LANE_ROWS = 24, 1024  # up to these, groups are fitted one to a lane
+_LONE_VALUES = 1536  # up to this many, even one group is, though the other lanes idle
 _NO_NULLS, _ALL_IDENTIFIED = np.empty((0, 0, 0)), np.empty((0, 0))
 
 
@@ -255,8 +258,7 @@ class _HeldRounds(Rounds):
             self.advance(groups, evaluate(state))
 
 
-def fit_groups(task: Task) -> Answers:
-    """The mode of each group's posterior. Raises for bad input."""
+def _fit_by_size(task: Task) -> Answers:
     rows = task.rows
     most = 0 if rows.by_design else _WHOLE_VALUES // (rows.width * task.problem.classes)
     if rows.longest <= most:
@@ -265,10 +267,50 @@ def fit_groups(task: Task) -> Answers:
     in_rounds = _HeldRounds(task.select(large)).answers()
     if large.all():
         return in_rounds
-    whole = _fit_whole(task.select(~large))
-    combined = [np.ones((len(large), *part.shape[1:]), part.dtype) for part in in_rounds]
-    for array, from_large, from_small in zip(combined, in_rounds, whole, strict=True):
-        array[large] = from_large
-        if len(from_small):
-            array[~large] = from_small
-    return Answers(*combined)
+    results = (np.empty((len(large), *part.shape[1:]), part.dtype) for part in in_rounds[:-1])
+    answers = Answers._make([*results, _ALL_IDENTIFIED])
+    return _insert(_insert(answers, large, in_rounds), ~large, _fit_whole(task.select(~large)))
+
+
+def _insert(answers: Answers, groups: Array, theirs: Answers) -> Answers:
+    if len(theirs.identified) and not len(answers.identified):
+        answers = answers._replace(identified=np.ones((len(answers.outcomes), theirs.identified.shape[1])))
+    for array, values in zip(answers, theirs, strict=True):
+        if len(values):
+            array[groups] = values
+    return answers
+
+
+def _suits_lanes(task: Task) -> bool:
+    rows, problem = task.rows, task.problem
+    usual = parts_of(problem) == (None, None, None) and problem.centred and problem.max_iter >= MOST_PASSES
+    if not usual or problem.precise or problem.warm or problem.jeffreys or task.priors.shape[1]:
+        return False
+    return 1 < rows.width <= _LANE_TERMS and (len(rows.starts) >= LANES or rows.longest * rows.width <= _LONE_VALUES)
+
+
+def _fit_in_lanes(task: Task) -> Answers:
+    """Those groups that it can. The others are PENDING."""
+    rows, count = task.rows, len(task.rows.starts)
+    solutions, curvatures, measures = _new_answers(task.problem, task.features, count)
+    answers, groups = (
+        Answers(solutions, np.full((count, 3), PENDING), curvatures, measures, _ALL_IDENTIFIED),
+        np.arange(count),
+    )
+    if count > 1:
+        sizes = rows.stops - rows.starts
+        groups = np.flatnonzero(sizes <= _LANE_ROWS)
+        groups = groups[np.argsort(sizes[groups].astype(np.uint16), kind="stable")]
+        rows = rows.select(groups)
+    rows.run(fit_in_lanes, (groups,), (*answers[:-1], task.problem.alpha), effort=5)
+    return answers
+
+
+def fit_groups(task: Task) -> Answers:
+    """The mode of each group's posterior. Raises for bad input."""
+    if not _suits_lanes(task):
+        return _fit_by_size(task)
+    answers = _fit_in_lanes(task)
+    if not len(pending := (answers.outcomes[:, STATUS] == PENDING).nonzero()[0]):
+        return answers
+    return _insert(answers, pending, _fit_by_size(task.select(pending)))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import gammaln
 
-from fastprob_kernels.posterior import add_prior, draw_coefficients
+from fastprob_kernels.posterior import add_prior
 from fastprob_kernels.statistic import COUNT, LOG_WEIGHT, MEAN, WEIGHT, body
 from fastprob_kernels.status import OK, RANK, STATUS
 
@@ -14,7 +14,7 @@ from ..data.batch import Batch
 from ..data.containers import Array
 from ..data.schema import Schema
 from ..estimator import check_number, variances_of_means
-from ..fit import Fit, invert_records
+from ..fit import Fit, draw, invert_records
 from ..forgetting import refuse_if_forgetful
 from ..limits import require_room
 from ..moments import square_positions
@@ -106,7 +106,7 @@ class Belief:
             half = self.freedom(records)[:, None] / 2
             gammas = np.maximum(generator.standard_gamma(np.nan_to_num(half), shape), 1e-300) + 0 * half
             draws *= (np.sqrt(self.scale + self.squares(posteriors) / 2) / np.sqrt(gammas))[..., None]
-        draw_coefficients(posteriors, draws.reshape(count, shape[1] * shape[2], self.features + 1), self.outputs)
+        draw(posteriors, draws.reshape(count, shape[1] * shape[2], self.features + 1), self.outputs)
         if not self.holds_slopes and not self.learned:  # a flat direction that the data leave free has no draws
             draws[:, np.isnan(self.fit(None, records, False).unit_errors[:, :-1]).any(axis=1)] = np.nan
         return draws

@@ -16,6 +16,7 @@ from .compiler import Floats2, helper, inline
 from .simd import I32, I64, Builder, Value, instruction
 
 LARGE = 192  # columns, from which a system is better served by blocks
+WIDE = 128  # columns, from which BLAS takes cross-products faster than our tiles
 _BYTE, _REFLECTIONS = ir.IntType(8), 32
 
 
@@ -86,9 +87,9 @@ def invert_triangle(a: Floats2, width: int) -> None:
 
 
 @helper
-def row_products(a: Floats2, width: int, products: Floats2) -> None:
-    """The upper triangle of a @ a.T, for a square."""
-    _syrk_rows(width, width, 1.0, _at(a, 0, 0), a.shape[1], 0.0, _at(products, 0, 0), products.shape[1])
+def add_row_products(a: Floats2, rows: int, count: int, products: Floats2) -> None:
+    """Add the upper triangle of a[:rows, :count] @ a[:rows, :count].T."""
+    _syrk_rows(rows, count, 1.0, _at(a, 0, 0), a.shape[1], 1.0, _at(products, 0, 0), products.shape[1])
 
 
 @helper

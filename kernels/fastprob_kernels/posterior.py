@@ -8,11 +8,12 @@ import math
 
 import numpy as np
 
-from .compiler import Floats1, Floats2, Floats3, GivenFloats2, Indices, Ints1, Ints2, kernel
-from .simd import scratch
+from .compiler import Floats1, Floats2, Floats3, GivenFloats2, Indices, Ints1, Ints2, helper, kernel
+from .host import LANES
+from .simd import fma, load, scratch, splat, store
 from .source import HEIGHT, WIDTH, new_reader, read
 from .statistic import COUNT, LOG_WEIGHT, MEAN, WEIGHT, body, merge_means, pack, position, unpack
-from .systems import clear
+from .systems import clear, get, put
 from .triangular import absorb
 
 CENTRED = LOG_WEIGHT  # a posterior has no use for that field, and notes there whether it has an intercept
@@ -55,25 +56,45 @@ def add_prior(
     return 0
 
 
+@helper
+def _draw(posterior: Floats1, y: int, width: int, lanes: Floats2) -> None:
+    """For one output. Each lane is a draw."""
+    features = len(lanes) - 1
+    unit = 1.0 / math.sqrt(posterior[WEIGHT]) if posterior[WEIGHT] else np.nan
+    intercept = fma(load(lanes, features, 0), unit, posterior[MEAN + y])
+    for i in range(features - 1, -1, -1):
+        row = position(width, i, 0)
+        value, other = fma(load(lanes, i, 0), unit, posterior[row + y]), splat(0.0)
+        for j in range(features - 1, i, -1):
+            value, other = other, fma(load(lanes, j, 0), -posterior[np.uint64(row + j)], value)
+        store(lanes, i, 0, (value + other) * (1.0 / posterior[row + i] if posterior[row + i] else np.nan))
+        intercept = fma(load(lanes, i, 0), -posterior[MEAN + i], intercept)
+    store(lanes, features, 0, intercept * posterior[CENTRED])
+
+
+@helper
+def _draw_all(groups: Ints1, posteriors: GivenFloats2, draws: Floats3, outputs: int, lanes: Floats2) -> None:
+    terms = draws.shape[2]
+    for group in groups:
+        for output in range(outputs):
+            at = np.uint64(group * outputs + output)
+            for first in range(0, len(draws), LANES):
+                count = min(LANES, len(draws) - first)
+                for lane in range(count):
+                    for j in range(terms):
+                        put(lanes, j, 0, lane, draws[np.uint64(first + lane), at, j])
+                _draw(posteriors[group], terms - 1 + output, terms - 1 + outputs, lanes)
+                for lane in range(count):
+                    for j in range(terms):
+                        draws[np.uint64(first + lane), at, j] = get(lanes, j, 0, lane)
+
+
 @kernel
-def draw_coefficients(posteriors: GivenFloats2, draws: Floats3, outputs: int) -> int:
+def draw_coefficients(groups: Ints1, posteriors: GivenFloats2, draws: Floats3, outputs: int) -> int:
     """Turn draws[i, group * outputs + output] from N(0, noise) into draws of the slopes and the intercept."""
-    features = draws.shape[2] - 1
-    width = features + outputs
-    for group in range(len(posteriors)):
-        unit = 1.0 / math.sqrt(posteriors[group, WEIGHT]) if posteriors[group, WEIGHT] else np.nan
-        for draw in range(len(draws)):
-            for y in range(features, width):
-                at = group * outputs + y - features
-                intercept = posteriors[group, MEAN + y] + unit * draws[draw, at, features]
-                for i in range(features - 1, -1, -1):
-                    row = position(width, i, 0)
-                    value = posteriors[group, row + y] + unit * draws[draw, at, i]
-                    for j in range(i + 1, features):
-                        value -= posteriors[group, row + j] * draws[draw, at, j]
-                    draws[draw, at, i] = value / posteriors[group, row + i] if posteriors[group, row + i] else np.nan
-                    intercept -= draws[draw, at, i] * posteriors[group, MEAN + i]
-                draws[draw, at, features] = intercept * posteriors[group, CENTRED]
+    lanes = scratch(draws.shape[2], LANES)
+    clear(lanes, len(lanes), LANES)
+    _draw_all(groups, posteriors, draws, outputs, lanes)
     return 0
 
 

@@ -136,6 +136,11 @@ def _product_loop(builder: Builder, arguments: Sequence[Any], diagonal: bool, su
         for value, slot in zip(right, sums[-1] if summed else [], strict=False):
             builder.store(builder.fadd(value, builder.load(slot)), slot)
     for (line_number, row), slots in zip(targets, sums, strict=True):
+        if gram.shape.type.count == 3:  # one model to a lane
+            for column, slot in zip(row, slots, strict=True):
+                target = address(builder, gram, line_number, builder.add(j, I64(column)))
+                builder.store(builder.fadd(builder.load(target, align=8), builder.load(slot)), target, align=8)
+            continue
         totals = _totals(builder, [builder.load(slot) for slot in slots])
         target = address(builder, gram, line_number, builder.add(j, I64(row[0])), totals.type)
         builder.store(builder.fadd(builder.load(target, align=8), totals), target, align=8)

@@ -4,7 +4,7 @@ import numpy as np
 
 from .compiler import Floats2, Floats3, GivenFloats2, inline
 from .design import CENTRE, LEFT, NORMS, RIGHT, UNITS, Design, new_design, prepare
-from .lapack import LARGE, invert_triangle, row_products
+from .lapack import LARGE, add_row_products, invert_triangle
 from .simd import Vector, absolute, counting_from, fma, load, splat, sqrt, store, where
 from .statistic import WEIGHT
 from .systems import (
@@ -71,7 +71,10 @@ def _correlate(rows: System, features: int, correlations: Floats3) -> None:
     by_blas = rows.ndim == 2 and features >= LARGE
     if rows.ndim == 2:  # noqa: SIM102
         if by_blas:
-            row_products(rows, features, correlations[0])
+            for i in range(features):
+                for j in range(i, features):
+                    correlations[0, i, j] = 0.0
+            add_row_products(rows, features, features, correlations[0])
     for i in range(features):
         for j in range(i + 1):
             value = splat(correlations[0, j, i]) if by_blas else row_dot(rows, i, rows, j, features)
