@@ -13,6 +13,8 @@ from .limits import require_room
 from .parallel import share
 from .rows import Rows, in_pieces
 
+_NARROW = 24
+
 
 def _moments_of(rows: Rows, diagonal: bool) -> Array:
     records = np.empty((len(rows.starts), record_size(rows.width, diagonal)))
@@ -52,8 +54,19 @@ def refactor_by_qr(rows: Rows, records: Array, chosen: Array) -> None:
             rows.refuse()
         return redone
 
+    few = (rows.stops[chosen] - rows.starts[chosen] <= factors.FEW_ROWS) & (len(records) > 1 and rows.width <= _NARROW)
+    if few.any():
+        redone = records.take(chosen[few], 0)
+        if rows.select(chosen[few]).run(factors.reduce_by_qr_in_lanes, (redone,), effort=2):
+            rows.refuse()
+        records[chosen[few]], chosen = redone, chosen[~few]
     if len(chosen):
         records[chosen] = in_pieces(rows.select(chosen), reduce, factors.merge_factors, rows.width)
+
+
+def merge_pairs(_: Array, others: Array, records: Array, width: int) -> int:
+    """Merge each factored record into the one at its own position."""
+    return share(factors.merge_factor_pairs, (others, records), (width,), 3 * solve_cost(width))
 
 
 def reduce_to_factors(rows: Rows) -> Array:

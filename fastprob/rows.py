@@ -4,7 +4,6 @@ Large groups are cut into pieces by their size alone, and the pieces are merged 
 So the work is balanced by rows, and the answer does not depend on the number of threads.
 """
 
-import copy
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any, NoReturn
@@ -48,9 +47,13 @@ class Rows:
             _PIECE_VALUES // self.width, (32 if self.width < WIDE else 4) * self.width
         )  # fills the cache, and dwarfs its result
 
+    def _copy(self) -> "Rows":
+        (rows := Rows.__new__(Rows)).__dict__ = self.__dict__.copy()  # `copy.copy` would show in a small fit's time
+        return rows
+
     def of(self, columns: list[Numeric], weights: Numeric | None) -> "Rows":
         """The same groups, of other columns."""
-        rows = copy.copy(self)
+        rows = self._copy()
         rows._read(columns, weights)
         return rows
 
@@ -68,7 +71,7 @@ class Rows:
         self.longest, self._total = int(sizes.max(initial=0)), int(sizes.sum())
 
     def regrouped(self, starts: Array, stops: Array, order: Array | None = None) -> "Rows":
-        rows = copy.copy(self)
+        rows = self._copy()
         rows._span(starts, stops, self.order if order is None else order)
         return rows
 

@@ -8,7 +8,6 @@ from sklearn.base import DensityMixin, TransformerMixin
 
 from fastprob_kernels.distances import project
 from fastprob_kernels.events import learn_factor
-from fastprob_kernels.factors import merge_factors
 from fastprob_kernels.statistic import COUNT, MEAN, record_size
 
 from ..data.batch import Batch, Missing
@@ -19,7 +18,7 @@ from ..forgetting import Forgetting, age_batch
 from ..moments import RowStream
 from ..partitions.kinds import is_partitioned, refuse_partitions
 from ..partitions.streams import stream_of
-from ..passes import reduce_to_factors
+from ..passes import merge_pairs, reduce_to_factors
 from ..rows import Rows
 from ..stream import Algebra, Stream
 from .queries import GaussianQueries, measure_rows, warn_of_singular
@@ -44,7 +43,7 @@ class MultivariateGaussian(GaussianQueries, TransformerMixin, DensityMixin, RowS
         A row's weight halves over this much `time`.
     """
 
-    _algebra = Algebra(merge_factors, slice(MEAN))
+    _algebra = Algebra(merge_pairs, slice(MEAN))
     _event_kernel = staticmethod(learn_factor)
 
     def __init__(

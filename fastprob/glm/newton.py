@@ -34,7 +34,7 @@ from ..fit import invert_records
 from ..linear.fit import reduce_and_solve, solve
 from ..parallel import share
 from ..passes import reduce_to_factors, solve_cost
-from ..rows import Rows, positions_within
+from ..rows import ZERO, Rows, positions_within
 from .evaluation import Sums, parts_of, plan_pass
 from .likelihood import Likelihood
 from .penalty import Penalty
@@ -44,7 +44,6 @@ _THINNING, _RUN = 8, 32  # a trial fit takes one run of rows in every eight
 _TRIAL_ROWS_PER_TERM = 40
 _THRIFTY_WIDTH = 12  # from here, a gradient costs clearly less than a curvature
 _LANE_TERMS, _LANE_ROWS = 24, 1024  # up to these, groups are fitted one to a lane
-_LONE_VALUES = 1536  # up to this many, even one group is, though the other lanes idle
 _NO_NULLS, _ALL_IDENTIFIED = np.empty((0, 0, 0)), np.empty((0, 0))
 
 
@@ -286,24 +285,21 @@ def _suits_lanes(task: Task) -> bool:
     usual = parts_of(problem) == (None, None, None) and problem.centred and problem.max_iter >= MOST_PASSES
     if not usual or problem.precise or problem.warm or problem.jeffreys or task.priors.shape[1]:
         return False
-    return 1 < rows.width <= _LANE_TERMS and (len(rows.starts) >= LANES or rows.longest * rows.width <= _LONE_VALUES)
+    count = len(rows.starts)
+    return 1 < rows.width <= _LANE_TERMS and (count >= LANES or (count == 1 and rows.longest <= 4 * _LANE_ROWS))
 
 
 def _fit_in_lanes(task: Task) -> Answers:
     """Those groups that it can. The others are PENDING."""
-    rows, count = task.rows, len(task.rows.starts)
+    rows, count, groups = task.rows, len(task.rows.starts), ZERO
     solutions, curvatures, measures = _new_answers(task.problem, task.features, count)
-    answers, groups = (
-        Answers(solutions, np.full((count, 3), PENDING), curvatures, measures, _ALL_IDENTIFIED),
-        np.arange(count),
-    )
+    (outcomes := np.empty((count, 3), np.int64)).fill(PENDING)
     if count > 1:
-        sizes = rows.stops - rows.starts
-        groups = np.flatnonzero(sizes <= _LANE_ROWS)
+        groups = np.flatnonzero((sizes := rows.stops - rows.starts) <= _LANE_ROWS)
         groups = groups[np.argsort(sizes[groups].astype(np.uint16), kind="stable")]
         rows = rows.select(groups)
-    rows.run(fit_in_lanes, (groups,), (*answers[:-1], task.problem.alpha), effort=5)
-    return answers
+    rows.run(fit_in_lanes, (groups,), (solutions, outcomes, curvatures, measures, task.problem.alpha, count == 1), 5)
+    return Answers(solutions, outcomes, curvatures, measures, _ALL_IDENTIFIED)
 
 
 def fit_groups(task: Task) -> Answers:

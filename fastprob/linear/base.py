@@ -7,7 +7,6 @@ from numpy import ndarray
 from sklearn.base import RegressorMixin
 
 from fastprob_kernels.events import learn_factor
-from fastprob_kernels.factors import merge_factors
 from fastprob_kernels.statistic import MEAN, record_size
 from fastprob_kernels.status import STATUS
 
@@ -22,7 +21,7 @@ from ..forgetting import Forgetting, age_batch
 from ..limits import require_room
 from ..partitions.kinds import is_partitioned
 from ..partitions.streams import learn_rows, stream_of
-from ..passes import reduce_to_factors
+from ..passes import merge_pairs, reduce_to_factors
 from ..rows import Rows
 from ..status import warn_of
 from ..stream import Algebra, Stream
@@ -34,7 +33,7 @@ from ..widening import widen_factors
 
 
 class GaussianLinearModel(RegressorMixin, StreamingModel, LinearModel):  # type: ignore[misc]
-    _algebra = Algebra(merge_factors, slice(MEAN))
+    _algebra = Algebra(merge_pairs, slice(MEAN))
     _wide: Any = wide  # the module that fits and restores it without a Gram matrix
 
     def _solve(self, stream: Stream, keys: Array | None, records: Array) -> Fit:

@@ -5,15 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from fastprob_kernels.factors import merge_factors
 from fastprob_kernels.statistic import record_size
 
 from ..data.batch import Batch
 from ..data.containers import Array
 from ..data.numeric import Numeric
 from ..limits import require_room
-from ..parallel import share
-from ..passes import reduce_to_factors, solve_cost
+from ..passes import merge_pairs, reduce_to_factors
 from ..rows import Rows, positions_within
 
 
@@ -125,11 +123,8 @@ def _reduce_spans(rows: Rows, bounds: Array, order: Array) -> Array:
 def _leave_each_out(folds: Array, width: int) -> tuple[Array, Array]:
     """All the folds merged, and all but each. Those before a fold meet those after it, so nothing is subtracted."""
 
-    def merge(others: Array, records: Array) -> int:
-        return merge_factors(np.arange(len(records)), others, records, width)
-
     def merged(a: Array, b: Array) -> Array:
-        share(merge, (np.ascontiguousarray(b), result := a.copy()), (), 8 * solve_cost(width))
+        merge_pairs(np.arange(len(a)), np.ascontiguousarray(b), result := a.copy(), width)
         return result
 
     rest, before, after = np.empty_like(folds), np.zeros_like(folds[:, 0]), np.zeros_like(folds[:, 0])

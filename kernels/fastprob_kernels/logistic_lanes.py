@@ -2,8 +2,7 @@
 
 It has no step control, and needs none: the objective is convex, so a point where the step vanishes under a
 well-conditioned curvature is the answer. Any other group is left PENDING, for the loop that can tell what is wrong.
-
-A block is a panel whose vectors each hold one row of every lane's group: the features, then y, then the weight.
+A lone group is cut into parts, one to a lane, whose sums are `joined`.
 """
 
 from typing import Any
@@ -14,88 +13,59 @@ from .compiler import Floats2, Floats3, Indices, Ints1, Ints2, helper, inline, k
 from .families import BINOMIAL, bernoulli, root_of_odds
 from .gram import add_gram
 from .host import LANES
+from .lanes import DEPTH, LaneReader, new_lane_reader, positions, read_lanes
 from .newton_ends import finish
 from .newton_state import ORIGIN, POINT, PROGRESS, SCALE, Fit
-from .simd import Vector, absolute, fma, largest, load, maximum, minimum, scratch, splat, sqrt, store, where
-from .source import HEIGHT, WEIGHTED, WIDTH, Reader, new_reader, read
+from .simd import Vector, absolute, fma, largest, load, maximum, minimum, scratch, splat, sqrt, store, total, where
+from .source import HEIGHT, WEIGHTED, WIDTH
 from .status import OK, STATUS
 from .systems import System, clear, copy_row, get, in_lane, put, row_dot
-from .tiles import transpose_tile
 from .triangular import cholesky, growth, solve, solve_transposed
 from .vecmath import log, log1p
 
 PENDING, MOST_PASSES = -1, 12
-_DEPTH = HEIGHT // LANES  # rows in a block
 _SETTLED, _SAFE_GROWTH = 2e-5, 1e3  # the first bounds the last step's change in eta
 # Rows of `state`. The totals are in the columns of the last.
 _POINT, _STEP, _GRADIENT, _ORIGIN, _REACH, _NORMS, _SPARE, _TOTALS, _STATE_ROWS = range(9)
-_SIZE, _COUNT, _MASS, _LOSS, _PASSES, _SOUND, _TOTAL_COLUMNS = range(7)
-
-
-@helper
-def _interleave(starts: Ints1, stops: Ints1, reader: Reader, space: Any, blocks: Floats3, state: System) -> int:
-    """Read up to a lane's worth of groups into blocks. Returns the most rows in one."""
-    (staging, lanes, flat), (source, order, rows, runs, frame, _) = space, reader
-    width, longest = source[0, WIDTH], 0
-    for lane in range(LANES):
-        size = stops[lane] - starts[lane] if lane < len(starts) else 0
-        put(state, _TOTALS, _SIZE, lane, size)
-        longest = max(longest, size)
-    for top in range(0, longest, HEIGHT):
-        for lane in range(len(starts)):
-            count = min(HEIGHT, stops[lane] - starts[lane] - top)
-            if count > 0 and not read(
-                Reader(source, order, rows, runs, frame, staging[lane]), starts[lane] + top, count
-            ):
-                staging[lane, width, 0] = np.nan
-        for r in range(0, min(HEIGHT, longest - top), LANES):
-            block, within = (top + r) // _DEPTH, (top + r) % _DEPTH
-            for j in range(width + 1):
-                location = np.intp(staging.ctypes.data) + j * staging.strides[1] + 8 * r
-                target = (block * blocks.strides[0] + j * blocks.strides[1]) // (8 * LANES) + within
-                transpose_tile(location, staging.strides[0], 0, lanes, 0, 1.0, 0.0, flat, target)
-    return longest
+_COUNT, _MASS, _LOSS, _PASSES, _SOUND, _TOTAL_COLUMNS = range(6)
 
 
 @inline
-def _positions(longest: int, block: int) -> int:
-    return min(_DEPTH, longest - block * _DEPTH) * LANES
+def _across(value: Vector, joined: bool) -> Vector:
+    return splat(total(value)) if joined else value
 
 
 @helper
-def _centre(blocks: Floats3, longest: int, features: int, state: System) -> Vector:
+def _centre(blocks: Floats3, longest: int, joined: bool, state: System) -> Vector:
     """Put the features about their means, make the weights add up to one, and zero the rest. Returns the mean of y."""
-    weights, count, mass, used = features + 1, splat(0.0), splat(0.0), -(-longest // _DEPTH)
+    weights, count, mass, used = blocks.shape[1] - 1, splat(0.0), splat(0.0), -(-longest // DEPTH)
     for block in range(used):
-        for r in range(0, _positions(longest, block), LANES):
-            weight = where(
-                load(state, _TOTALS, _SIZE) > block * _DEPTH + r // LANES, load(blocks[block], weights, r), 0.0
-            )
-            store(blocks[block], weights, r, weight)
+        for r in range(0, positions(longest, block), LANES):
+            weight = load(blocks[block], weights, r)
             count, mass = count + where(weight > 0.0, 1.0, 0.0), mass + weight
-    unit, mean = 1.0 / mass, splat(0.0)
-    for j in range(features + 1):
+    store(state, _TOTALS, _COUNT, _across(count, joined))
+    store(state, _TOTALS, _MASS, _across(mass, joined))
+    unit, mean = 1.0 / load(state, _TOTALS, _MASS), splat(0.0)
+    for j in range(weights):
         mean, reach = splat(0.0), splat(0.0)
         for block in range(used):
             panel = blocks[block]
-            for r in range(0, _positions(longest, block), LANES):
+            for r in range(0, positions(longest, block), LANES):
                 weight = load(panel, weights, r)
                 mean += where(weight == 0.0, 0.0, load(panel, j, r) * weight)
-        mean *= unit
-        origin = mean if j < features else splat(0.0)
+        mean = _across(mean, joined) * unit
+        origin = mean if j < weights - 1 else splat(0.0)
         for block in range(used):
             panel = blocks[block]
-            for r in range(0, _positions(longest, block), LANES):
+            for r in range(0, positions(longest, block), LANES):
                 value = where(load(panel, weights, r) == 0.0, 0.0, load(panel, j, r) - origin)
                 store(panel, j, r, value)
                 reach = maximum(absolute(value), reach)
         store(state, _ORIGIN, j + 1, origin)
-        store(state, _REACH, j + 1, reach)
+        store(state, _REACH, j + 1, splat(largest(reach)) if joined else reach)
     for block in range(used):
-        for r in range(0, _positions(longest, block), LANES):
+        for r in range(0, positions(longest, block), LANES):
             store(blocks[block], weights, r, load(blocks[block], weights, r) * unit)
-    store(state, _TOTALS, _COUNT, count)
-    store(state, _TOTALS, _MASS, mass)
     return mean
 
 
@@ -132,14 +102,15 @@ def _weigh(panel: Floats2, count: int, features: int, weighted: bool, state: Sys
 
 
 @helper
-def _make_pass(blocks: Floats3, longest: int, reader: Reader, state: System, work: Floats2, curvature: System) -> None:
+def _make_pass(space: LaneReader, longest: int, joined: bool, state: System, work: Floats2, curvature: System) -> None:
+    reader, blocks = space.reader, space.blocks
     features, loss = reader.source[0, WIDTH] - 1, splat(0.0)
     terms = features + 1
     clear(curvature, terms, terms)
     for j in range(terms):
         store(state, _GRADIENT, j, 0.0)
-    for block in range(-(-longest // _DEPTH)):
-        panel, count = blocks[block], _positions(longest, block)
+    for block in range(-(-longest // DEPTH)):
+        panel, count = blocks[block], positions(longest, block)
         loss += _weigh(panel, count, features, reader.source[0, WEIGHTED] != 0, state, work)
         level = load(state, _GRADIENT, 0)
         for r in range(0, count, LANES):
@@ -159,7 +130,11 @@ def _make_pass(blocks: Floats3, longest: int, reader: Reader, state: System, wor
             store(state, _GRADIENT, j + 1, first)
             store(state, _GRADIENT, j + 2, second)
         add_gram(work, terms, count, curvature, reader.runs, False)
-    store(state, _TOTALS, _LOSS, loss)
+    store(state, _TOTALS, _LOSS, _across(loss, joined))
+    for i in range(terms if joined else 0):
+        store(state, _GRADIENT, i, total(load(state, _GRADIENT, i)))
+        for j in range(i, terms):
+            store(curvature, i, j, total(load(curvature, i, j)))
 
 
 @inline
@@ -182,17 +157,16 @@ def _find_step(terms: int, ridge: Vector, state: System, curvature: System) -> t
 
 @helper
 def _iterate(
-    blocks: Floats3, longest: int, alpha: float, reader: Reader, state: System, work: Floats2, curvature: System
+    space: LaneReader, longest: int, joined: bool, alpha: float, state: System, work: Floats2, curvature: System
 ) -> None:
     """A lane that has settled stands still, and so repeats its last pass exactly, however long the others take."""
-    terms = reader.source[0, WIDTH]
-    rate = _centre(blocks, longest, terms - 1, state)
+    terms, rate = space.reader.source[0, WIDTH], _centre(space.blocks, longest, joined, state)
     sound, ridge = where(rate * (1.0 - rate) > 1e-9, 1.0, 0.0), alpha / load(state, _TOTALS, _MASS)
     copy_row(state, _POINT, 0.0, curvature, terms, terms)
     store(state, _POINT, 0, log(where(sound > 0.0, rate / (1.0 - rate), 1.0)))
     passes, moving, fall = splat(0.0), sound, splat(0.0)
     for number in range(MOST_PASSES):
-        _make_pass(blocks, longest, reader, state, work, curvature)
+        _make_pass(space, longest, joined, state, work, curvature)
         move, fall = _find_step(terms, ridge, state, curvature)
         passes += moving
         sound = where(move < 1e4, sound, 0.0)
@@ -244,17 +218,20 @@ def fit_in_lanes(
     curvatures: Floats2,
     measures: Floats2,
     alpha: float,
+    joined: bool,
     source: Ints2,
     order: Indices,
 ) -> int:
     """Fit spans of [X, y], which are best of about one length, into these rows of the answers."""
-    terms, reader, longest = source[0, WIDTH], new_reader(source, order), 1
+    terms, longest = source[0, WIDTH], 1
     for span in range(len(starts)):
         longest = max(longest, stops[span] - starts[span])
-    room, stride = reader.panel.shape
-    staging, count = scratch(LANES * room, HEIGHT).reshape((LANES, room, stride)), -(-longest // HEIGHT) * LANES
-    blocks = scratch(count * (terms + 1), HEIGHT).reshape((count, terms + 1, stride))
-    space = staging, np.arange(LANES), blocks.reshape((blocks.size // LANES, LANES))
+    if joined:
+        first, last, longest = starts[0], stops[0], -(-longest // LANES)
+        starts, stops = np.empty(LANES, np.int64), np.empty(LANES, np.int64)
+        for lane in range(LANES):
+            starts[lane], stops[lane] = min(first + lane * longest, last), min(first + (lane + 1) * longest, last)
+    space = new_lane_reader(source, order, longest)
     columns, work = max(terms + 1, _TOTAL_COLUMNS), scratch(terms + 2, HEIGHT)
     state = scratch(_STATE_ROWS * columns, LANES).reshape((_STATE_ROWS, columns, LANES))
     curvature = scratch((terms + 1) * terms, LANES).reshape((terms + 1, terms, LANES))
@@ -267,7 +244,6 @@ def fit_in_lanes(
         vectors[SCALE, j] = 1.0
     for first in range(0, len(starts), LANES):
         last = first + LANES
-        rows = _interleave(starts[first:last], stops[first:last], reader, space, blocks, state)
-        _iterate(blocks, rows, alpha, reader, state, work, curvature)
+        _iterate(space, read_lanes(space, starts[first:last], stops[first:last]), joined, alpha, state, work, curvature)
         _report(fit, groups[first:last], state, curvature, (solutions, outcomes, curvatures, measures))
     return len(progresses) - 1  # which keeps the record alive until here

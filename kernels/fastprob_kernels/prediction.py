@@ -24,11 +24,12 @@ from .source import (
     set_frame,
 )
 from .statistic import MEAN
-from .systems import put
+from .systems import add_row, clear, put
 from .tiles import fetch_vector
 from .vecmath import exp
 
 NO_MODEL, PRIOR = -1, -2  # these predict NaN and zero
+_IN_PLACE = 8  # columns, from which rows are best read where they lie
 
 
 @helper
@@ -49,15 +50,31 @@ def _by_model(
 
 
 @inline
+def _column(width: int, at: int) -> tuple[int, bool]:
+    """Which is at this place among a row's vectors, and for the first time? The last vector ends with the row."""
+    last = padded(width) - LANES
+    column = at if at < last else at - (padded(width) - width)
+    return column, at < last or column >= last
+
+
+@inline
 def _from_panel(reader: Reader, count: int, solution: Floats1, sums: Floats2) -> None:
+    """It adds in the order of `_from_rows`, so that the layout changes no bit."""
     width = reader.source[0, WIDTH]
-    for r in range(0, count, LANES):
-        store(sums, 0, r, solution[width + 1])
-    for j in range(width):
-        slope, run = splat(solution[j]), reader.runs[j]
-        for r in range(0, count, LANES):
+    parts = LANES if width >= _IN_PLACE else 1
+    clear(sums, parts, count)
+    for at in range(padded(width) if parts > 1 else width):
+        j, own = _column(width, at) if parts > 1 else (at, True)
+        slope, run, part = splat(solution[j]), reader.runs[j], at & (parts - 1)
+        for r in range(0, count if own else 0, LANES):
             prefetch(run + 8 * r)
-            store(sums, 0, r, fma(load(reader.panel, j, r), slope, load(sums, 0, r)))
+            store(sums, part, r, fma(load(reader.panel, j, r), slope, load(sums, part, r)))
+    while parts > 1:
+        parts >>= 1
+        for part in range(parts):
+            add_row(sums, part, 1.0, sums, part + parts, 0, count)
+    for r in range(0, count, LANES):
+        store(sums, 0, r, load(sums, 0, r) + solution[width + 1])
 
 
 @helper
@@ -89,14 +106,12 @@ def _from_rows(source: Ints2, at: int, count: int, table: Floats2, output: int, 
 
 @inline
 def _lay_out(reader: Reader, solutions: GivenFloats3, table: Floats2) -> None:
-    """A row's last vector ends with it, and so may overlap the one before. There its slopes are zero."""
     width = reader.source[0, WIDTH]
-    last = padded(width) - LANES
     for at in range(padded(width)):
-        column = at if at < last else at - (padded(width) - width)
+        column, own = _column(width, at)
         table[0, at] = reader.frame[ORIGIN, column]
         for output in range(solutions.shape[1]):
-            table[1 + output, at] = solutions[0, output, column] if at < last or column >= last else 0.0
+            table[1 + output, at] = solutions[0, output, column] if own else 0.0
 
 
 @inline
@@ -154,11 +169,9 @@ def predict(
     width, unit, reader = source[0, WIDTH], 1.0 if centred else 0.0, new_reader(source, order)
     for j in range(0 if len(models) else width):
         set_frame(reader.frame, j, unit * records[0, MEAN + j], 1.0)
-    in_place = (
-        len(source) == 2 and source[1, CODE] == 0 and source[1, COLUMN_STEP] == 8 <= width <= source[1, ROW_STEP] // 8
-    )
-    in_place &= len(models) == 0 and source[0, TERMS] == 0
-    space = scratch(1, HEIGHT), scratch((1 + solutions.shape[1]) * in_place, width)
+    in_place = len(source) == 2 and source[1, CODE] == 0 and source[1, COLUMN_STEP] == 8 and source[0, TERMS] == 0
+    in_place &= len(models) == 0 and _IN_PLACE <= width <= source[1, ROW_STEP] // 8
+    space = scratch(LANES, HEIGHT), scratch((1 + solutions.shape[1]) * in_place, width)
     if in_place:
         _lay_out(reader, solutions, space[1])
     for span in range(len(starts)):
