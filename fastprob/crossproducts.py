@@ -157,7 +157,7 @@ def factored_record(group: Group, moments: Reducer, factors: Reducer) -> Array:
     width, record = design.terms, np.empty(record_size(design.terms))
     products = Products(group, design, matrix := new_square(width), moments)
     products.finish(np.zeros(width), products.units)
-    factor_semidefinite(matrix, _DOUBTFUL)
+    share(lambda only: factor_semidefinite(only[0], _DOUBTFUL), (matrix[None],), (), 0.01 * width**3)
     doubtful = (skipped := _Skipped(design, products)).doubtful()
     corner = skipped.complete(doubtful, group, factors) if len(doubtful) else None
     record[: body(width)] = np.concatenate([products.totals, products.means, products.lows])

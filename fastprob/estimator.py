@@ -107,7 +107,7 @@ class LinearModel(Estimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
+        tags.input_tags.sparse = getattr(self, "solver", None) != "sgd"
         return tags
 
     @property

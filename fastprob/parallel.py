@@ -1,11 +1,13 @@
 """A fork-safe thread pool for kernels that release the GIL. Costs are rough nanoseconds on one core."""
 
 import functools
+import inspect
 import operator
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import pairwise
@@ -19,6 +21,7 @@ Result = TypeVar("Result")
 
 WORTH_SHARING = 3e5  # below this, waking a thread costs more than it saves
 _SHORTEST_TASK, _LONGEST_TASK = 1e5, 5e7  # Ctrl-C waits for the tasks under way
+_LENGTHY = 1e7  # but not if items cost this much: one cannot be cut, and a solve may far outlast its estimate
 _chosen_threads: int | None = None
 _alone = ContextVar("alone", default=False)
 
@@ -67,8 +70,45 @@ if hasattr(os, "register_at_fork"):  # a child inherits the pool, but not its th
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
-def run_each(task: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """task(item) for each item, in order. The calling thread works too, and so notices Ctrl-C."""
+def _work_together(work: Callable[[], None], threads: int, stop: Callable[[], None]) -> list[Future[None]]:
+    """The calling thread works too, and notices Ctrl-C between tasks."""
+    futures = []
+    try:
+        for _ in range(threads - 1):
+            futures.append(_pool(get_num_threads() - 1).submit(work))
+        work()
+    finally:
+        stop()
+        started = [future for future in futures if not future.cancel()]
+        wait(started)
+    return started
+
+
+def _work_aside(work: Callable[[], None], threads: int, stop: Callable[[], None]) -> list[Future[None]]:
+    """The calling thread only waits, so Ctrl-C returns at once. The tasks under way then run to their end, unheeded."""
+
+    def run(future: Future[None], callers: Any) -> None:
+        """Kernels are given bare addresses. The `callers`' frames keep those arrays alive, even once they unwind."""
+        try:
+            work()
+            future.set_result(None)
+        except BaseException as error:
+            stop()
+            future.set_exception(error)
+
+    futures = [Future[None]() for _ in range(threads)]
+    try:
+        for future in futures:
+            threading.Thread(target=run, args=(future, inspect.currentframe()), name="fastprob", daemon=True).start()
+        while wait(futures, 0.05).not_done:  # on Windows, no signal breaks into a wait
+            pass
+    finally:
+        stop()
+    return futures
+
+
+def run_each(task: Callable[[Item], Result], items: Iterable[Item], lengthy: bool = False) -> list[Result]:
+    """task(item) for each item, in order. `lengthy` tasks may outlive an interrupt, so must write only to scratch."""
     waiting = deque(enumerate(items))
     results: list[Any] = [None] * len(waiting)
 
@@ -80,17 +120,8 @@ def run_each(task: Callable[[Item], Result], items: Iterable[Item]) -> list[Resu
                 return
             results[number] = task(item)
 
-    helpers = min(get_num_threads(), len(waiting)) - 1 if len(waiting) > 1 else 0
-    futures = []
-    try:
-        for _ in range(helpers):
-            futures.append(_pool(get_num_threads() - 1).submit(work))
-        work()
-    finally:
-        waiting.clear()
-        started = [future for future in futures if not future.cancel()]
-        wait(started)
-    for future in started:
+    threads = min(get_num_threads(), len(waiting)) if len(waiting) > 1 else 1
+    for future in (_work_aside if lengthy else _work_together)(work, threads, waiting.clear):
         future.result()
     return results
 
@@ -116,9 +147,10 @@ def share(
     """
     count = len(sliced[0])
     total = cost * count if isinstance(cost, float) else float(cost[-1])
-    if total < WORTH_SHARING or count == 1:
+    if total < WORTH_SHARING or (count == 1 and total < _LENGTHY):
         return kernel(*sliced, *whole)
     cuts = np.array(_cuts(total))
     bounds = (cuts / cost).astype(int) if isinstance(cost, float) else np.searchsorted(cost, cuts.astype(cost.dtype))
     tasks = [slice(*ends) for ends in pairwise(sorted({0, *(bounds // unit * unit).tolist(), count}))]
-    return sum(run_each(lambda part: kernel(*(array[part] for array in sliced), *whole), tasks))
+    lengthy = total >= _LENGTHY * count
+    return sum(run_each(lambda part: kernel(*(array[part] for array in sliced), *whole), tasks, lengthy))

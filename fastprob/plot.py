@@ -4,12 +4,8 @@ import datetime
 from collections.abc import Mapping
 from typing import Any
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
 
 from .data.batch import Batch
 from .data.containers import Array, as_frame
@@ -17,6 +13,14 @@ from .data.grouping import Grouping, is_lone
 from .data.keys import key_columns
 from .data.numeric import numeric
 from .estimator import check_number
+
+try:
+    import matplotlib.pyplot as plt
+    from matplotlib.axes import Axes
+    from matplotlib.lines import Line2D
+    from matplotlib.ticker import MaxNLocator
+except ImportError as error:
+    raise ImportError('fastprob.plot needs matplotlib: pip install "fastprob[plot]"') from error
 
 __all__ = [
     "calibration",

@@ -1,3 +1,5 @@
+import ast
+import importlib.util
 import re
 import runpy
 
@@ -96,7 +98,25 @@ def test_importing_loads_nothing_heavy():
     assert python("-c", program) == "[]\n"
 
 
-def test_kernels_never_import_the_api():
-    sources = [path.read_text() for path in ROOT.glob("kernels/**/*.py")]
-    assert sources
-    assert not any(re.search(r"(from|import) fastprob\b", source) for source in sources)
+def imports_of(folder, root):
+    """The project's modules that the modules in a folder import, wherever in them they do so."""
+    found = set()
+    for path in (root / folder).rglob("*.py"):
+        package = ".".join(path.relative_to(root).parts[:-1])
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                found |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+                found |= {module} if "." in module else {f"{module}.{alias.name}" for alias in node.names}
+    return {name for name in found if name.startswith("fastprob")}
+
+
+def test_imports_run_from_models_to_data_to_kernels():
+    assert {name.split(".")[0] for name in imports_of("fastprob_kernels", ROOT / "kernels")} == {"fastprob_kernels"}
+    beyond = {name for name in imports_of("fastprob/data", ROOT) if not name.startswith(("fastprob.data", "fastprob_"))}
+    assert beyond == {"fastprob.parallel", "fastprob.partitions.kinds"}
+    for name in beyond:  # these two stand alone
+        assert not re.search(
+            r"^ *(from|import) (\.|fastprob)", (ROOT / f"{name.replace('.', '/')}.py").read_text(), re.M
+        )

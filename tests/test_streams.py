@@ -213,7 +213,7 @@ def test_events_with_a_null_key_or_time_can_be_dropped(make):
 
 def test_one_moment_is_the_same_in_any_unit():
     for milliseconds in range(100):
-        moment = np.datetime64("2026-01-01T00:00:11", "ms") + milliseconds
+        moment = np.datetime64("2026-01-01T00:00:11", "ms") + np.timedelta64(milliseconds, "ms")
         assert fp.Moments(half_life="1D").update([1], time=[moment.astype("M8[ns]")]).count(time=str(moment)) == 1
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from importlib.util import find_spec
 from itertools import chain
 from typing import Any
 
@@ -42,6 +43,12 @@ def _scan(dataset: Any) -> Iterator[Any]:
     return _joined(batches)
 
 
+def _query(relation: Any) -> Iterator[Any]:
+    if not find_spec("pyarrow"):
+        raise ImportError('A DuckDB relation is read by pyarrow: pip install "fastprob[arrow]"')
+    return _joined(relation.to_arrow_reader(_BATCH_ROWS))
+
+
 def _call(function: Callable[[], Any]) -> Iterable[Any]:
     batches = function()
     if hasattr(batches, "shape") or not isinstance(batches, Iterable):
@@ -54,7 +61,7 @@ _READERS: dict[str, Callable[[Any], Iterable[Any]]] = {
     "scanner": lambda scanner: _joined(scanner.to_batches()),
     "reader": _joined,
     "polars": lambda frame: frame.collect_batches(chunk_size=2 * _BATCH_ROWS),
-    "duckdb": lambda relation: _joined(relation.to_arrow_reader(_BATCH_ROWS)),
+    "duckdb": _query,
     # A user's iterator is never read ahead: it may refill one buffer, or hold a connection that is tied to its thread.
     "function": _call,
     "iterator": iter,
