@@ -24,6 +24,7 @@ nav:
   - index.md
   - Jobs:
       - models.md
+      - tables.md
       - groups.md
       - pooling.md
       - streams.md

@@ -15,9 +15,13 @@ from .numeric import Numeric
 from .schema import Schema
 
 _AS_LEVELS = "If its values are categories, give it a categorical dtype"
+_MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _LOOKALIKES = (
     (
-        re.compile(r"\s*(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4})([T ].*)?"),
+        re.compile(
+            r"\s*(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4}"
+            rf"|\d\d?[- ]{_MONTH}[- ]\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})([T ].*)?"
+        ),
         "dates",
         "Convert it to numbers, such as the days since a start",
     ),

@@ -126,6 +126,8 @@ def test_rows_that_do_not_count_bring_no_levels(formula):
     ("values", "message"),
     [
         (["1,5", "2,25"], "looks like numbers, such as '1,5'. Convert it"),
+        (["3 Jan 2026", "05-MAR-26"], "looks like dates"),
+        (["February 4, 2026"], "looks like dates"),
         ([" 2 ", "3", "n/a"], "looks like numbers"),
         (["$1,200.50", "-3%"], "looks like numbers"),
         (["2024-01-05", "2024-02-01 10:00"], "looks like dates"),
