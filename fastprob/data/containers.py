@@ -126,6 +126,8 @@ def as_key_series(column: Series, argument: str) -> Series:
         if pa.types.is_dictionary(native.type):
             native = native.cast(pa.dictionary(native.type.index_type, pa.large_string()))
         return _wrap(native.cast(pa.large_string()), argument)  # type: ignore[no-any-return]
+    if isinstance(dtype := getattr(column.to_native(), "dtype", None), np.dtype) and not dtype.isnative:
+        return _wrap(column.to_native().astype(dtype.newbyteorder()), argument)  # type: ignore[no-any-return]
     return column.cast(nw.Int64) if column.dtype == nw.Int128 else column
 
 

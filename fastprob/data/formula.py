@@ -5,6 +5,8 @@ keep `every_level`, what `transforms` such as splines learned, and the `categori
 """
 
 import copy
+import math
+import re
 import warnings
 from collections.abc import Hashable
 from dataclasses import replace
@@ -20,6 +22,8 @@ from .levels import Categorical
 from .numeric import Numeric, check_values, numeric, sparse_numeric
 from .schema import Schema
 from .terms import Coding, Features
+
+_MOST_CROSSED = 100_000  # formulaic makes a pass over the rows for each term of an interaction
 
 
 def begin(coding: Coding, available: tuple[str, ...]) -> dict[str, Any]:
@@ -76,6 +80,19 @@ def _frame(numbers: Numeric, others: dict[Hashable, Any]) -> pd.DataFrame:
     return pd.DataFrame({**dict(zip(numbers.names or (), arrays, strict=True)), **others}, copy=False)
 
 
+def _refuse_vast_interactions(right: Side, levels: dict[Hashable, Array]) -> None:
+    for term in right.terms:
+        names = [re.sub(r"^C\(`?(.+?)`?[,)].*", r"\1", factor.expr) for factor in term.factors]
+        if (
+            len(names) > 1
+            and (count := math.prod(len(levels[name]) for name in names if name in levels)) > _MOST_CROSSED
+        ):
+            raise ValueError(
+                f"{term} has about {count:,} terms, and the limit for an interaction is {_MOST_CROSSED:,}. "
+                "Make the combinations that occur one categorical column, or use by=."
+            )
+
+
 def _without_contrasts(values: Any, contrasts: Any = None, **options: Any) -> Any:
     return formulaic.transforms.C(values, **options)
 
@@ -87,6 +104,7 @@ def _apply(schema: Schema, frame: pd.DataFrame, surveying: bool = False) -> tupl
     """
     assert schema.formula
     formula, kind = schema.formula, formulaic.parser.types.Factor.Kind.CATEGORICAL
+    _refuse_vast_interactions(sides(formula)[1], schema.levels)
     matrix = _materialise(
         [term for term in sides(formula)[1].terms if formula["centred"] or term != "1"],
         frame,

@@ -49,7 +49,7 @@ def is_categorical(column: Column) -> bool:
         kind = pd.api.types.infer_dtype(column.to_native())
         return bool(kind == "string" or (kind.startswith("mixed") and any(isinstance(v, str) for v in column)))
     return column.dtype in (nw.Categorical, nw.Enum) or (
-        column.dtype == nw.String and column.null_count() < len(column)
+        column.dtype == nw.String and column.null_count() < max(len(column), 1)
     )
 
 

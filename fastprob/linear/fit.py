@@ -82,13 +82,13 @@ def _residual_sums(fit: "LeastSquaresFit", model: int, group: Group) -> Array:
     """As the kernel's, from a design's products, in plain precision."""
     design, weights = Design(group.columns[0], group.rows.drop, checked=True), group.factors()
     means = fit.records[model, MEAN : MEAN + fit.features] * fit.centred
-    design.origin[design.dense_terms] = means[design.dense_terms]
+    shifts = design.centre_on(means)
     sums = np.zeros((fit.solutions.shape[1], 2, fit.features + 1))
     for own, solution, y in zip(sums[:, 0], fit.solutions[model], group.columns[1].columns(), strict=True):
         fitted = design.times(solution[:-2], solution[-2] + solution[:-2] @ design.origin)
         pulls = np.where(weights > 0, (y.to_numpy() - fitted) * weights, 0.0)
         own[-1] = pulls.sum()
-        own[:-1] = design.transposed_times(pulls) - (means - design.origin) * own[-1]
+        own[:-1] = design.transposed_times(pulls) - shifts * own[-1]
     return sums.reshape(len(sums), -1)
 
 

@@ -184,3 +184,9 @@ def test_the_levels_of_an_expression_are_not_made_dense():
     assert_allclose(model.coef_, fp.Ridge(formula="y ~ C(g)").fit(table).coef_, atol=1e-12)
     with pytest.raises(ValueError, match=r"a level that it was not fitted with.*1000"):
         model.predict(table.assign(g=999))
+
+
+def test_a_vast_interaction_is_refused():
+    table = pd.DataFrame({"a": np.arange(400), "b": pd.Categorical(np.arange(400)), "y": 1.0})
+    with pytest.raises(ValueError, match=r"C\(a\):b has about 160,000 terms"):
+        fp.Ridge(formula="y ~ C(a):b").fit(table)

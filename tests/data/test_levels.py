@@ -262,3 +262,17 @@ def test_levels_of_time_are_named_and_saved(levels, term, tmp_path):
 def test_dates_held_as_objects_are_told_the_cure():
     with pytest.raises(ValueError, match=r"Column 'day' of X holds.*days since a start"):
         fp.Ridge().fit(pd.DataFrame({"day": pd.date_range("2026", periods=N).date}), COUNTS)
+
+
+def test_big_endian_columns_are_keys_labels_and_levels():
+    table = pd.DataFrame({"key": np.arange(N) % 2, "g": np.arange(N) % 3, "y": np.arange(N) % 5 // 3})
+    swapped = pd.DataFrame({name: column.to_numpy().astype(">i4") for name, column in table.items()})
+    ours, clean = (fp.LogisticRegression(formula="y ~ C(g)").fit(X, by="key") for X in (swapped, table))
+    assert list(ours.terms_) == list(clean.terms_)
+    assert_allclose(ours.coef_, clean.coef_)
+
+
+@pytest.mark.parametrize("nothing", [WORDS[:0].astype({"town": "string"}), as_polars(WORDS)[:0]])
+def test_a_batch_of_no_rows_says_which_columns_are_text(nothing):
+    model = fp.LogisticRegression().partial_fit(nothing, []).learn_one({"x": 1.0, "town": "ely"}, True)
+    assert list(model.terms_) == ["x", "town[ely]"]
