@@ -18,7 +18,7 @@ from fastprob_kernels.statistic import MEAN, WEIGHT, body, position, record_size
 from .data.containers import Array
 from .data.numeric import Numeric, numeric, side_by_side
 from .design import Design
-from .parallel import share
+from .parallel import run_one, share
 from .rows import IN_ORDER, ZERO, Rows
 
 Reducer = Callable[[Rows], Array]
@@ -157,7 +157,7 @@ def factored_record(group: Group, moments: Reducer, factors: Reducer) -> Array:
     width, record = design.terms, np.empty(record_size(design.terms))
     products = Products(group, design, matrix := new_square(width), moments)
     products.finish(np.zeros(width), products.units)
-    share(lambda only: factor_semidefinite(only[0], _DOUBTFUL), (matrix[None],), (), 0.01 * width**3)
+    run_one(0.01 * width**3, factor_semidefinite, matrix, _DOUBTFUL)
     doubtful = (skipped := _Skipped(design, products)).doubtful()
     corner = skipped.complete(doubtful, group, factors) if len(doubtful) else None
     record[: body(width)] = np.concatenate([products.totals, products.means, products.lows])

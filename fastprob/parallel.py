@@ -126,6 +126,11 @@ def run_each(task: Callable[[Item], Result], items: Iterable[Item], lengthy: boo
     return results
 
 
+def run_one(cost: float, kernel: Callable[..., Result], *arguments: Any) -> Result:
+    """A call that cannot be shared, and may be lengthy."""
+    return kernel(*arguments) if cost < _LENGTHY else run_each(lambda _: kernel(*arguments), [None], True)[0]
+
+
 def _cuts(total: float) -> list[float]:
     """Tasks shrink towards the end, so that the threads finish together."""
     cuts, threads = [0.0], get_num_threads()

@@ -18,7 +18,7 @@ from .data.batch import Batch
 from .data.containers import Array
 from .data.entries import is_gap
 from .data.numeric import Numeric, check_values
-from .parallel import WORTH_SHARING, share
+from .parallel import WORTH_SHARING, run_one, share
 
 IN_ORDER, ZERO = np.empty(0, np.uint32), np.zeros(1, np.int64)
 _PIECE_VALUES = 2**16
@@ -133,5 +133,5 @@ def in_pieces(
     arrangement = np.argsort(later, kind="stable")  # each group's first piece comes first, and receives the others
     results = reduce(pieces.select(arrangement), groups[arrangement])
     merged = results[: len(counts)]
-    merge(groups[later], results[len(counts) :], merged, *settings)
+    run_one(0.03 * rows.width * results.size, merge, groups[later], results[len(counts) :], merged, *settings)
     return merged.copy() if len(results) > 2 * len(counts) else merged

@@ -10,6 +10,7 @@ from scipy import sparse
 
 import fastprob as fp
 from fastprob.priors import Gaussian
+from fastprob_kernels.lapack import WIDE
 from fastprob_kernels.source import CODES
 from tests.faults.fence import LAYOUTS, Fence
 
@@ -89,9 +90,24 @@ def other_passes(fence):
             fp.DirichletCategorical([1, 1, 1]).update(by, **keyed)
 
 
+def many_small_groups(fence):
+    """These are read side by side, one to a lane. The nearly equal columns need QR."""
+    for layout, rows, width in zip(cycle(LAYOUTS), range(121, 138), cycle([1, 2, 5, 8, 9])):
+        values, y = rng.normal(size=(rows, width)), fence(rng.integers(0, 2, rows), float)
+        for by in (fence(np.arange(rows) % 9), fence(np.arange(rows) // 12)):
+            fit_and_predict(fp.LogisticRegression(), fence(values, None, layout), y, by)
+            fit_and_predict(fp.LinearRegression(), fence(values + 1e7 * values[:, :1], None, layout), y, by)
+
+
 def long_groups(fence):
-    """Pieces of 18,305 rows, once rounded up to whole panels, leave none for the last."""
-    for rows, width, layout in [(18_305, 44, "C"), (18_305, 44, "F"), (65_537, 1, "C"), (30_001, 13, "C")]:
+    """Pieces of 18,305 rows, once rounded up to whole panels, leave none for the last. The widest go to BLAS."""
+    for rows, width, layout in [
+        (18_305, 44, "C"),
+        (18_305, 44, "F"),
+        (65_537, 1, "C"),
+        (30_001, 13, "C"),
+        (2_601, WIDE + 1, "C"),
+    ]:
         X, y = fence(rng.random((rows, width)), None, layout), fence(np.arange(rows) % 2.0)
         assert_allclose(fp.Moments().update(X).mean(), X.mean(axis=0))
         for model in (fp.LinearRegression("HC1"), fp.BayesianLinearRegression(), fp.LogisticRegression()):
@@ -162,6 +178,7 @@ CALLS = [
     every_dtype_layout_and_tail,
     every_estimator,
     other_passes,
+    many_small_groups,
     long_groups,
     keys,
     events,
