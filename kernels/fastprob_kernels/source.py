@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from .compiler import Floats2, Indices, Ints1, Ints2, allocator, helper, inline
 from .host import LANES
 from .simd import absolute, counting_from, fma, load, padded, prefetch, scratch, splat, store, total, where
-from .tiles import DTYPES, fetch_one, fetch_vector, int32_at, int64_at, transpose_tile
+from .tiles import DTYPES, fetch_one, fetch_vector, int32_at, int64_at, number_lanes, transpose_tile
 
 WIDTH, WEIGHTED, DROP, ROWS, STARTS, TERMS, VALUES, PER_ROW = range(8)  # of the header; see `Entries`
 # Of a block. BASE is where row 0 would be; the block holds rows up to END. CHUNKS blocks make up these columns.
@@ -115,11 +115,14 @@ def _transpose(
     count: int,
     left: int,
     right: int,
+    eager: bool,
     frame: Floats2,
     panel: Floats2,
 ) -> None:
     """On its own, so that the hottest loop keeps its addresses in registers."""
     for r in range(0, count, LANES):
+        for ahead in range(0, LANES * step if eager else 0, 64):
+            prefetch(base + (rows[r] + 2 * HEIGHT) * step + left * size + ahead)
         for j in range(left, right, LANES):
             transpose_tile(base + j * size, step, code, rows, r, load(frame, 0, j), load(frame, 1, j), panel, j)
 
@@ -128,6 +131,7 @@ def _transpose(
 def _copy(reader: Reader, count: int, scales: int) -> None:
     source, rows, frame, panel = reader.source, reader.rows, reader.frame, reader.panel
     block, column, top = 1, 0, rows[count - 1]
+    eager = source[0, WIDTH] <= 9 and not reader.order.size  # so few columns leave no arithmetic to prefetch amid
     while block < len(source):
         at = chunk_of(source, block, rows[0])
         base, step, code, size = source[at, BASE], source[at, ROW_STEP], source[at, CODE], source[at, SIZE]
@@ -139,6 +143,8 @@ def _copy(reader: Reader, count: int, scales: int) -> None:
                 first = base + (j - column) * across + rows[0] * size
                 scale, shift = splat(frame[scales, j]), splat(frame[scales + 1, j])
                 for r in range(0, count, LANES):
+                    if eager:
+                        prefetch(first + r * size + 2048)
                     store(panel, j, r, fma(fetch_vector(first + r * size, code), scale, shift))
         elif step == 0 and across == 0:
             for j in range(column, column + columns):
@@ -147,7 +153,7 @@ def _copy(reader: Reader, count: int, scales: int) -> None:
                     store(panel, j, r, same)
         elif columns > 1 and across == size and room >= (padded(columns) - columns) * size:
             _transpose(
-                base - column * size, step, code, size, rows, count, column, column + columns, frame[scales:], panel
+                base - column * size, step, code, size, rows, count, column, column + columns, eager and step <= 128, frame[scales:], panel
             )
         else:
             for j in range(column, column + columns):
@@ -237,8 +243,7 @@ def _fill(reader: Reader, start: int, count: int, framed: bool) -> None:
             rows[r] = order[np.uint64(start + r)]
     else:
         for r in range(0, count, LANES):
-            for lane in range(LANES):
-                rows[np.uint64(r + lane)] = start + r + lane
+            number_lanes(rows, r, start + r)
     for r in range(count, padded(count)):
         rows[r] = rows[count - 1]
     _copy(reader, count, SCALE if framed else ONES)

@@ -9,7 +9,7 @@ from numba import types
 from numba.core import cgutils
 
 from .host import LANES, TILE
-from .simd import F64, I32, I64, VEC, Builder, Value, address, emit_prefetch, instruction, llvm, shuffle, vector
+from .simd import BITS, F64, I32, I64, VEC, Builder, Value, address, emit_prefetch, instruction, llvm, repeat, shuffle, vector
 
 # What kernels read in place. A dtype's code is its position here.
 DTYPES = tuple(np.dtype(name) for name in ("f8", "f4", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1"))
@@ -69,6 +69,14 @@ def _integer_reader(kind: Any) -> Callable[..., Any]:
 int32_at, int64_at = _integer_reader(I32), _integer_reader(I64)
 
 
+@instruction(types.none, None, types.intp, types.intp)
+def number_lanes(builder: Builder, integers: Any, at: Value, first: Value) -> None:
+    """integers[at : at + LANES] count up from `first`."""
+    firsts = builder.bitcast(repeat(builder, builder.bitcast(first, F64)), BITS)
+    target = builder.bitcast(builder.gep(integers.data, [at]), BITS.as_pointer())
+    builder.store(builder.add(firsts, ir.Constant(BITS, list(range(LANES)))), target, align=8)
+
+
 def _interleave(builder: Builder, a: Value, b: Value, step: int) -> tuple[Value, Value]:
     low = [LANES + lane - step if lane & step else lane for lane in range(LANES)]
     high = [LANES + lane if lane & step else lane + step for lane in range(LANES)]
@@ -121,11 +129,16 @@ def _product_loop(builder: Builder, arguments: Sequence[Any], diagonal: bool, su
     if summed:
         targets.append((builder.sub(builder.extract_value(gram.shape, 0), I64(1)), range(columns)))
     sums = [[cgutils.alloca_once_value(builder, ir.Constant(VEC, None)) for _ in row] for _, row in targets]
+    crowded = sum(map(len, sums)) + columns > (16 if TILE == 3 else 32)  # the registers
+
+    def line(first: Value, k: int) -> Value:
+        return builder.load(address(builder, panel, builder.add(first, I64(k)), at), align=8)
+
+    def add_sums(values: list[Value]) -> None:
+        for value, slot in zip(values, sums[-1], strict=True):
+            builder.store(builder.fadd(value, builder.load(slot)), slot)
+
     with cgutils.for_range_slice(builder, I64(0), count, I64(LANES)) as (at, _):
-
-        def line(first: Value, k: int) -> Value:
-            return builder.load(address(builder, panel, builder.add(first, I64(k)), at), align=8)
-
         for run in runs:
             emit_prefetch(builder, builder.add(run, builder.mul(at, I64(8))))
         right = [line(j, b) for b in range(columns)]
@@ -133,8 +146,11 @@ def _product_loop(builder: Builder, arguments: Sequence[Any], diagonal: bool, su
             left = right[a] if diagonal else line(i, a)
             for b, slot in zip(row, sums[a], strict=True):
                 builder.store(llvm(builder, "fmuladd", left, right[b], builder.load(slot)), slot)
-        for value, slot in zip(right, sums[-1] if summed else [], strict=False):
-            builder.store(builder.fadd(value, builder.load(slot)), slot)
+        if summed and not crowded:
+            add_sums(right)
+    if summed and crowded:
+        with cgutils.for_range_slice(builder, I64(0), count, I64(LANES)) as (at, _):
+            add_sums([line(j, b) for b in range(columns)])
     for (line_number, row), slots in zip(targets, sums, strict=True):
         if gram.shape.type.count == 3:  # one model to a lane
             for column, slot in zip(row, slots, strict=True):
