@@ -9,6 +9,7 @@ from fastprob_kernels.events import learn_moments
 from fastprob_kernels.moments import merge_moments
 from fastprob_kernels.pairs import distinct_shares, joined
 from fastprob_kernels.statistic import FADED, LOG_WEIGHT, MEAN, WEIGHT, body, position, record_size
+from fastprob_kernels.unfolding import unfold
 
 from .data.batch import Batch, Missing
 from .data.containers import Array
@@ -105,7 +106,8 @@ class MomentQueries:
         records, width = self._records(keys, time)
         column = np.arange(width)
         positions = body(width) + column if self._diagonal else position(width, column, column)
-        return self._unbiased(records, positions, ddof)
+        with np.errstate(over="ignore"):
+            return np.asarray(records.take(positions, axis=-1) / self._divisors(records, ddof)[..., None])
 
     def std(self, ddof: float = 1, *, keys: Any = None, time: Any = None) -> Array:
         """The square root of `var`."""
@@ -116,14 +118,17 @@ class MomentQueries:
         if self._diagonal:
             raise ValueError("Only variances were kept; pass covariance=True.")
         records, width = self._records(keys, time)
-        return self._unbiased(records, square_positions(width), ddof)
+        lines, squares = records.reshape(-1, records.shape[-1]), np.empty((*records.shape[:-1], width, width))
+        share(unfold, (lines, self._divisors(lines, ddof), squares.reshape(-1, width, width)), (), 1.0 * width * width)
+        return squares
 
-    def _unbiased(self, records: Array, positions: Any, ddof: float) -> Array:
-        weight = records[..., WEIGHT]
-        with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
-            left = 1 - ddof + ddof * records[..., DISTINCT] if self._fades else (weight - ddof) / weight
-            left = np.where((weight > 0) & (left > 0), left, np.nan).reshape(weight.shape + (1,) * positions.ndim)
-            return np.asarray(records.take(positions, axis=-1) / left)
+    def _divisors(self, records: Array, ddof: float) -> Array:
+        """Of the mean squares. NaN where there are too few rows."""
+        weight = np.where(records[..., WEIGHT] > 0, records[..., WEIGHT], np.nan)
+        left = (
+            1 - ddof + ddof * records[..., DISTINCT] + 0 * weight if self._fades else np.fmax(weight - ddof, 0) / weight
+        )
+        return np.where(left > 0, left, np.nan)
 
     def corr(self, *, keys: Any = None, time: Any = None) -> Array:
         """The correlation matrix; NaN in the row and column of a constant."""

@@ -124,7 +124,9 @@ class Stream:
             new = np.flatnonzero(slots < 0)
             if len(new):
                 slots[new] = self._keyed().count + np.arange(len(new))
-            self.reserve(int(slots.max(initial=-1)) + 1)
+            every = not len(new) and len(slots) == len(self.lines) and (slots[1:] > slots[:-1]).all()
+            if not every:
+                self.reserve(int(slots.max(initial=-1)) + 1)
             merged = self.lines.take(slots, 0)
             merged[:, self.size :] = 0.0
             if self.forgetting and self._clocks is not None and clocks is not None:
@@ -138,7 +140,11 @@ class Stream:
 
             if keys is not None and len(new):
                 self._keyed().append(keys[new])
-            self.lines[slots], self.derived = merged, None
+            if every:
+                self.lines, self._clocks = merged, None if self._clocks is None else self._clocks.copy()
+            else:
+                self.lines[slots] = merged
+            self.derived = None
             if self._clocks is not None:
                 self._clocks[slots], self._latest = now, max(self._latest, other._latest)
 
@@ -227,7 +233,7 @@ class Stream:
         """Copies of the keys, lines and clocks, exactly as they are held."""
         with self:
             keys, slots = self._sorted()
-            return keys, self.lines[slots], None if self._clocks is None else self._clocks[slots]
+            return keys, self.lines.take(slots, 0), None if self._clocks is None else self._clocks[slots]
 
     def become(self, other: "Stream") -> None:
         """Take over the whole state of a stream that no one else is using. The lock must be held."""

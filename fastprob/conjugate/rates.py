@@ -9,6 +9,14 @@ from ..data.containers import Array
 from .base import ExponentialFamily, is_count, positive
 from .comparing import maximise_evidence
 
+_LOG_FACTORIALS = gammaln(np.arange(1.0, 1025))
+
+
+def _log_factorial(counts: Any) -> Any:
+    """Most counts are small, and a table is ten times as quick."""
+    small = np.ndim(counts) and counts.max(initial=0) < len(_LOG_FACTORIALS)
+    return _LOG_FACTORIALS.take(counts.astype(int)) if small else gammaln(counts + 1)
+
 
 class _Gamma(ExponentialFamily):
     def __init__(self, shape: float = 1.0, rate: float = 1.0, **options: Any) -> None:
@@ -61,8 +69,8 @@ class GammaPoisson(_Gamma):
 
     def statistics(self, x: Any, exposure: Any = None) -> tuple[Any, Any, Any]:  # type: ignore[override]
         if exposure is None:
-            return x, 1.0, -gammaln(x + 1)
-        return x, exposure, xlogy(x, exposure) - gammaln(x + 1)
+            return x, 1.0, -_log_factorial(x)
+        return x, exposure, xlogy(x, exposure) - _log_factorial(x)
 
     def predictive_distribution(self, tau: Any, nu: Any, exposure: Any = 1.0) -> Any:  # type: ignore[override]
         from scipy import stats

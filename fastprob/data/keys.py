@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .containers import Array, Series, as_frame, as_key_series, columns_of, holds_objects, identify
+from .text import text_words
 
 
 def _objects(values: Any) -> Array:
@@ -66,7 +67,9 @@ class KeyColumn:
             exact = column.dtype.is_float() or (plain and not column.null_count())
             column = column.to_numpy() if exact else column
         self._column, self.argument = column, argument
-        self.words = _words(column if isinstance(column, np.ndarray) else identify(column), argument)
+        if isinstance(column, np.ndarray) or (words := text_words(column)) is None:
+            words = _words(column if isinstance(column, np.ndarray) else identify(column), argument)
+        self.words: Array = words
 
     def is_null(self, rows: Array) -> Array:
         if not isinstance(self._column, np.ndarray):

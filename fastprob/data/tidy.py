@@ -4,11 +4,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from ..parallel import share
 from .containers import Array
 from .schema import Schema
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+def _t_tails(freedom: Array, values: Array) -> int:
+    from scipy import special
+
+    special.stdtr(freedom, values, out=values)
+    return 0
 
 
 def wald_tests(estimates: Array, errors: Array, freedom: Array | None, level: float) -> dict[str, Any]:
@@ -21,7 +29,8 @@ def wald_tests(estimates: Array, errors: Array, freedom: Array | None, level: fl
         tail, reach = special.ndtr(-np.abs(statistic)), special.ndtri(0.5 + level / 2)
     else:
         distinct, which = np.unique(freedom, return_inverse=True)
-        tail = special.stdtr(freedom[:, None, None], -np.abs(statistic))
+        tail = -np.abs(statistic)
+        share(_t_tails, (freedom[:, None, None], tail), (), 300.0 * statistic[:1].size)
         reach = special.stdtrit(distinct, 0.5 + level / 2)[which, None, None]
     interval = {"ci_low": estimates - reach * errors, "ci_high": estimates + reach * errors}
     return {"estimate": estimates, "std_error": errors, "statistic": statistic, "p_value": 2 * tail, **interval}

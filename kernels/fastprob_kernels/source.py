@@ -153,7 +153,17 @@ def _copy(reader: Reader, count: int, scales: int) -> None:
                     store(panel, j, r, same)
         elif columns > 1 and across == size and room >= (padded(columns) - columns) * size:
             _transpose(
-                base - column * size, step, code, size, rows, count, column, column + columns, eager and step <= 128, frame[scales:], panel
+                base - column * size,
+                step,
+                code,
+                size,
+                rows,
+                count,
+                column,
+                column + columns,
+                eager and step <= 128,
+                frame[scales:],
+                panel,
             )
         else:
             for j in range(column, column + columns):

@@ -9,7 +9,22 @@ from numba import types
 from numba.core import cgutils
 
 from .host import LANES, TILE
-from .simd import BITS, F64, I32, I64, VEC, Builder, Value, address, emit_prefetch, instruction, llvm, repeat, shuffle, vector
+from .simd import (
+    BITS,
+    F64,
+    I32,
+    I64,
+    VEC,
+    Builder,
+    Value,
+    address,
+    emit_prefetch,
+    instruction,
+    llvm,
+    repeat,
+    shuffle,
+    vector,
+)
 
 # What kernels read in place. A dtype's code is its position here.
 DTYPES = tuple(np.dtype(name) for name in ("f8", "f4", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1"))
@@ -61,7 +76,7 @@ def fetch_vector(builder: Builder, location: Value, code: Value) -> Value:
 def _integer_reader(kind: Any) -> Callable[..., Any]:
     @instruction(types.intp, types.intp, types.intp)
     def integer_at(builder: Builder, base: Value, index: Value) -> Value:
-        return builder.sext(builder.load(builder.gep(builder.inttoptr(base, kind.as_pointer()), [index])), I64)
+        return builder.sext(builder.load(builder.gep(builder.inttoptr(base, kind.as_pointer()), [index]), align=1), I64)
 
     return integer_at
 

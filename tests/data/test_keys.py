@@ -133,3 +133,14 @@ def test_dates_beyond_the_range_of_nanoseconds():
 def test_arrow_tables_from_polars_even_when_empty(dtype):
     table = pa.table(pl.DataFrame({"k": pl.Series(["b", "a", "b"], dtype=dtype), "x": [1.0, 2, 3]}))
     assert_array_equal(fp.Moments().update(table, by="k").update(table.slice(0, 0)).count(), [1, 2])
+
+
+@pytest.mark.parametrize("longest", [3, 7, 8, 15, 31, 32])
+def test_many_texts_that_arrow_holds(longest):
+    words = ["", "a", "a\0", "é", None, "x" * longest, "x" * (longest - 1) + "y", "x" * (longest - 1)]
+    keys, x = np.resize(np.array(words, object), 9001), np.arange(9001.0)
+    expected = fp.Moments(missing="drop").update(x[3:], by=keys[3:])
+    for by in pd.Series(keys, dtype="string[pyarrow]")[3:], pa.chunked_array([keys[:5], keys[5:]], pa.string())[3:]:
+        model = fp.Moments(missing="drop").update(x[3:], by=by)
+        assert list(model.keys_) == list(expected.keys_) == sorted(set(words) - {None})
+        assert (model.mean() == expected.mean()).all()
