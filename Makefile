@@ -6,7 +6,8 @@ demo: .venv-demo/ready
 	.venv-demo/bin/python examples/flights.py
 
 test: .venv-test/ready
-	.venv-test/bin/python -m pytest -q
+	.venv-test/bin/python -m fastprob.warmup
+	OPENBLAS_NUM_THREADS=1 .venv-test/bin/python -m pytest -q --numprocesses logical --maxprocesses 4 --dist worksteal
 
 # Numba's cache does not tell checked code from unchecked, so this has its own.
 bounds: .venv-test/ready

@@ -17,7 +17,7 @@ def _results():
     return (json.loads(path.read_text()) if (path := FOLDER / "times.json").exists() else {}) | FRESH
 
 
-def note(job, contender, seconds, work):
+def note(job, contender, seconds, work=None):
     """`work` is the bytes and operations that the job cannot do without, if they are known."""
     FRESH.setdefault(job, {"times": {}, "work": work})["times"][contender] = seconds
     FOLDER.mkdir(exist_ok=True)
@@ -32,6 +32,11 @@ def limits():
     streaming = min(timeit.repeat(lambda: parts[0].base.reshape(-1, 512) @ square[0, :512], number=1, repeat=7))
     multiplying = min(timeit.repeat(lambda: square @ square, number=1, repeat=5))
     return 2**29 / min(reading, streaming), 2 * 2000**3 / multiplying
+
+
+def remark(subject, text):
+    """A figure that is not a race. It goes under the table."""
+    note(subject, "remark", text)
 
 
 def _chart(leads):
@@ -65,6 +70,10 @@ def write():
         others = (f"{name[9:]} {times[name] * 1e3:.3g}" for name in times if name.startswith("fastprob_"))
         milliseconds = f"{ours * 1e3:.3g}" if ours < 1 else f"{ours * 1e3:,.0f}"
         lines.append(f"| {job} | {milliseconds} | {leads[job]:.1f}x | {rival} | {share} | {', '.join(others)} |")
+    lines += [
+        "",
+        *(f"- {job}: {each['times']['remark']}" for job, each in _results().items() if "remark" in each["times"]),
+    ]
     (FOLDER / "table.md").write_text(table := "\n".join(lines) + "\n")
     if leads:
         _chart(leads)

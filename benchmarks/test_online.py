@@ -9,14 +9,14 @@ from scipy.special import expit
 
 import fastprob as fp
 
-from . import reference
+from . import reference, report
 from .jobs import Job, every, table
 
 # Events. The contenders are different approximations, so each is held to a log loss rather than to one answer.
 
 
-def events_fastprob(data):
-    events = list(zip(data.X, data.y.astype(bool).tolist(), strict=True))
+def events_fastprob(data, rows=None):
+    events = list(zip(rows or data.X, data.y.astype(bool).tolist(), strict=True))
 
     def learn():
         model = fp.LogisticRegression(fit_intercept=False)
@@ -45,19 +45,25 @@ def events_numpy(data):
     return lambda: reference.laplace_filter(data.X, data.y, 1.0)[0]
 
 
+def events_fastprob_dicts(data):
+    return events_fastprob(data, [dict(enumerate(x)) for x in data.X.tolist()])
+
+
 @pytest.mark.parametrize("features", [10, 50])
-@pytest.mark.parametrize("contender", [events_fastprob, events_river, events_numpy])
+@pytest.mark.parametrize("contender", [events_fastprob, events_fastprob_dicts, events_river, events_numpy])
 def test_events(benchmark, contender, features):
     data = table(10_000, features, binary=True)
     try:
         learn = contender(data)
     except ImportError as error:
         pytest.skip(f"{error.name} is not installed")
-    slopes = learn(), fp.LogisticRegression(fit_intercept=False).fit(data.X, data.y).coef_[0]
+    slopes = (
+        benchmark.pedantic(learn, rounds=4),
+        fp.LogisticRegression(fit_intercept=False).fit(data.X, data.y).coef_[0],
+    )
     loss, least = (np.logaddexp(0, (1 - 2 * data.y) * (data.X @ each)).mean() for each in slopes)
     assert loss < least + (0.1 if contender is events_river else 1e-3)
-    benchmark.group, benchmark.extra_info["excess_loss"] = f"logistic_events-{features}", float(loss - least)
-    benchmark(learn)
+    report.note(f"logistic learn_one, 10k events x {features}", contender.__name__[7:], benchmark.stats.stats.min)
 
 
 # Wide fits. All solve the same problem; the rivals stop at the three digits that a race asks of them.

@@ -17,7 +17,7 @@ import pytest
 
 import fastprob as fp
 
-from . import reference
+from . import reference, report
 from .jobs import Job, every, named, stacked, table
 
 ROWS = int(float(os.environ.get("FASTPROB_SCALE_ROWS", "1e7")))
@@ -49,12 +49,13 @@ def fit(folder):
 
 @pytest.mark.parametrize("contender", [read, fit])
 def test_parquet(benchmark, files, contender):
-    benchmark.group = f"Parquet, {ROWS:,} x {len(SLOPES)}"
     assert benchmark.pedantic(contender, (files,), rounds=3, warmup_rounds=1) == ROWS
+    name = "fastprob" if contender is fit else "only reading"
+    report.note(f"least squares from Parquet, {ROWS:,} x {len(SLOPES)}", name, benchmark.stats.stats.min)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_peak_memory_of_a_parquet_fit(files, capsys):
+def test_peak_memory_of_a_parquet_fit(files):
     # getrusage would report the parent's peak, which a child inherits.
     program = f"""
 import fastprob, pathlib, pyarrow.dataset
@@ -62,8 +63,7 @@ fastprob.LinearRegression().fit(pyarrow.dataset.dataset({str(files)!r}), "y")
 print(pathlib.Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
 """
     peak = 1024 * int(subprocess.run([sys.executable, "-c", program], stdout=subprocess.PIPE, check=True).stdout)
-    with capsys.disabled():
-        print(f"\npeak memory of a process that fits {ROWS:,} rows: {peak / 1e6:.0f} MB")
+    report.remark(f"Peak memory of a process that fits {ROWS:,} rows of Parquet", f"{peak / 1e6:.0f} MB")
     assert peak < 1e9
 
 

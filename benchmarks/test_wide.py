@@ -1,5 +1,6 @@
 """Each of scikit-learn's iterative solvers gets the loosest tolerance that brings it within `ACCURACY` of the truth."""
 
+import time
 import warnings
 from functools import partial
 from types import SimpleNamespace
@@ -16,6 +17,7 @@ from .jobs import Job, every, fitting
 from .reference import wide as reference
 
 ACCURACY = 1e-7  # what `race` demands of fastprob
+PATIENCE = 1.0  # seconds; a solver that takes longer is let off with less accuracy
 
 
 def _with_outcome(X, rng, classes):
@@ -50,14 +52,16 @@ def text(rows, features, classes=0):
 def job(name, make, twin, model, **rivals):
     def tuned(rival, data):
         best = None
-        for digits in range(4, 14):
-            call = fitting(rival.set_params(tol=10.0**-digits), data)
+        for digits in range(5, 14):
+            call, start = fitting(rival.set_params(tol=10.0**-digits), data), time.perf_counter()
             with warnings.catch_warnings(action="ignore"):
                 error = np.abs(call().ravel() - made.truth.ravel()).max() / np.abs(made.truth).max()
             if error < ACCURACY or (error == best and error < 1e-3):  # or as near as it can get
                 return call
+            if time.perf_counter() - start > PATIENCE:
+                break
             best = error
-        return call if error < 1e-3 else pytest.skip("it does not converge")
+        return call if error < 1e-3 else pytest.skip("it is still far off")
 
     contenders = {"fastprob": partial(fitting, model), "numpy": lambda data: lambda: twin(data.X, data.y)}
     made = Job(name, make, contenders | {f"sklearn {name}": partial(tuned, rival) for name, rival in rivals.items()})

@@ -20,7 +20,7 @@ from fastprob_kernels.status import EMPTY, OK, STATUS
 
 from ..data.batch import Batch
 from ..data.containers import Array
-from ..data.events import FLOAT64, as_row, one_row, one_value
+from ..data.events import FLOAT64, as_row, one_row, one_value, plain_row
 from ..data.keys import find
 from ..data.numeric import Numeric, numeric
 from ..data.schema import Schema
@@ -274,6 +274,8 @@ class OnlineModel(StreamingModel, NewtonModel):
     def _eta_of(self, x: Any, key: Any, time: Any) -> float:
         """One row's eta at the mode, less any offset, from a stream."""
         stream: Any = self._stream
+        if type(x) is dict and (row := plain_row(x, stream.schema)) is not None:
+            x = row
         if type(x) is ndarray and x.dtype is FLOAT64 and x.ndim == 1 and time is None:
             try:
                 slot = stream.express[key]

@@ -12,7 +12,7 @@ from fastprob_kernels.status import STATUS
 
 from ..data.batch import Batch
 from ..data.containers import Array
-from ..data.events import FLOAT64, as_row, one_row, one_value
+from ..data.events import FLOAT64, as_row, one_row, one_value, plain_row
 from ..data.keys import find
 from ..data.schema import Schema
 from ..estimator import LinearModel, Unseen, r_squared
@@ -162,6 +162,9 @@ class GaussianLinearModel(RegressorMixin, StreamingModel, LinearModel):  # type:
 
     def _learn_event(self, x: Any, y: Any, key: Any, time: Any) -> Self:
         if (stream := self._stream) is not None:
+            whole = type(y) is int and abs(y) < 2**53
+            if (row := plain_row(x, stream.schema)) is not None or whole:
+                return self.learn_one(x if row is None else row, float(y) if whole else y, key, time=time)
             with stream.steady():
                 if self._learn_sound_event(stream, x, y, key, time):
                     return self

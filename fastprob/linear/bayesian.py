@@ -10,7 +10,7 @@ from fastprob_kernels.statistic import WEIGHT
 
 from ..data.batch import Batch, Missing
 from ..data.containers import Array
-from ..data.events import FLOAT64, as_row, one_row, one_value
+from ..data.events import FLOAT64, as_row, one_row, one_value, plain_row
 from ..data.grouping import is_lone, selected_keys
 from ..data.schema import Schema
 from ..distributions import Mixture, average, location_scale, mixed_std
@@ -173,6 +173,8 @@ class BayesianLinearRegression(GaussianLinearModel):
         return self._predict_event(x, key, time)
 
     def _predict_event(self, x: Any, key: Any, time: Any) -> Any:
+        if self._stream and (row := plain_row(x, self._stream.schema)) is not None:
+            return self.predict_one(row, key, time=time)
         stream = self._stream
         if (
             stream
