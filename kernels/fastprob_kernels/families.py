@@ -18,6 +18,7 @@ from .vecmath import exp, log, log1p, log_ratio
 
 GAUSSIAN, POISSON, GAMMA, INVERSE_GAUSSIAN, TWEEDIE, NEGATIVE_BINOMIAL, STUDENT, BINOMIAL, MULTINOMIAL = range(9)
 LARGEST_THETA = 1e12
+_SHARPEST = 100.0  # of a bend. Far up the cloglog, true Newton steps would be too short to reveal a separation
 
 
 class Row(NamedTuple):
@@ -69,7 +70,8 @@ def _binomial(y: Vector, mean: Mean) -> Row:
     up, down, failures = mean.slope / mean.value, mean.slope / mean.other, 1.0 - y
     loss = where(mean.value < 0.5, y, failures) * mean.lost - y * log(mean.value) - failures * log(mean.other)
     loss = where(minimum(mean.value, mean.other) > 0.0, loss, np.inf)
-    observed, expected = y * up * (up - mean.bend) + failures * down * (down + mean.bend), up * down
+    observed = y * up * (up - maximum(mean.bend, -_SHARPEST)) + failures * down * (down + mean.bend)
+    expected = up * where(mean.bend < -_SHARPEST, _SHARPEST, down)
     tilt = fma(mean.bend, 2.0, down - up)
     return Row(loss, y * up - failures * down, observed, expected, expected, tilt, splat(0.0), mean.unit)
 
@@ -109,7 +111,8 @@ def _variance_family(kind: int, power: float, theta: float, y: Vector, mean: Mea
         else:
             lowered = exp(log_mu * (1.0 - power))
             loss = lowered * fma(mu, 1.0 / (2.0 - power), y * (1.0 / (power - 1.0)))
-            precision, rise = lowered * inverse, inverse * power
+            # Separated zeros must be able to go far down without an overflow.
+            precision, rise = minimum(lowered * inverse, where(y > 0.0, np.inf, 1e300)), inverse * power
     if kind != GAUSSIAN:
         loss = where(mu > 0.0, loss, np.inf)
     pull, turn = mean.slope * precision, mean.bend - mean.slope * rise

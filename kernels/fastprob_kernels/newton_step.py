@@ -57,6 +57,7 @@ _SETTLED, _ROUGHLY_SETTLED = 4e-6, 0.1
 # The most that the step after a precise fit's last pass may move eta. Among very many rows, most move far less; and
 # under a natural link that step is Newton's, which leaves only the square of its size.
 _PRECISE, _AMONG_MANY, _AMONG_MANY_BY_NEWTON = 1e-7, 2e-6, 1e-4
+_LEAST_GAIN = 0.005  # of a step along a tail
 _EPSILON = 2.0**-52
 _UNKNOWN = 1e300  # the objective at a BASE that no pass has seen: any finite one is better
 
@@ -189,7 +190,7 @@ def _separates(fit: Fit, holds: Holds, totals: Floats1) -> bool:
     """Does the point classify every row, or did the step help some rows and harm none? Either proves it."""
     if totals[WRONG] < -1e-6 and not holds.priors.shape[1]:
         return True
-    if totals[GAIN] <= 0.005:
+    if totals[GAIN] <= _LEAST_GAIN:
         return False
     slack = 1e-12 * totals[GAIN]
     for j in range(1, fit.width):  # rounding of values far from zero can break a tie by this much
@@ -230,7 +231,9 @@ def _plan_precisely(fit: Fit, totals: Floats1, move: float, decrement: float) ->
     coming = max(move * rate, decrement / math.sqrt(totals[FIRMNESS]))
     tolerance = _PRECISE if not progress.thrifty else _AMONG_MANY_BY_NEWTON if progress.natural else _AMONG_MANY
     tolerance = max(tolerance, 100.0 * _EPSILON * progress.condition)
-    if coming <= tolerance and (request == INFORMATION or (request == CURVATURE and progress.natural)):
+    # Rows far along a tail add nothing to the decrement, so only their margins show that they are still moving.
+    settled = coming <= tolerance and not (progress.may_separate and totals[GAIN] > _LEAST_GAIN)
+    if settled and (request == INFORMATION or (request == CURVATURE and progress.natural)):
         return DONE
     newtons = request != GRADIENT if progress.natural else request == CURVATURE and not totals[INEXACT] > 0.0
     if coming * min(coming if newtons else rate or 1.0, 1.0) <= tolerance:

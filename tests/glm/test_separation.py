@@ -105,3 +105,13 @@ def test_an_empty_group_is_nan(rng, rows):
     model = fp.LogisticRegression().fit(X, y, by, by)
     assert list(model.status_) == ["empty", "ok"]
     assert np.isnan([*terms(model)[0], *model.coef_se_[0], model.aic_[0], model.predict(X, by)[0]]).all()
+
+
+FLAGGED = [[0, -0.515, 0.536], [1, 1.497, -1.108], [0, 1.367, 0.686], [0, 0.25, -0.365], [0, 0.156, 1.473]]
+FLAGGED += [[1, -0.89, 0.395], [0, 0.846, -0.004]]
+
+
+@pytest.mark.parametrize(("link", "last"), [("logit", 2 / 3), ("cloglog", 0)])
+def test_a_step_that_throws_a_flag_far_along_its_tail(link, last):
+    y, weights = [0, 1, 1, 1, 0, 1, last], [1.21, 0.51, 8.66, 1.72, 2.17, 0.23, 1.27]
+    assert fp.GLM("binomial", link).fit(FLAGGED, y, weights).status_ == "separated"
