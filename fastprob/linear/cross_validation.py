@@ -56,9 +56,10 @@ def _mean_of_known(values: Array) -> Array:
 
 
 def _choose(alphas: Array, scores: Array) -> Array:
-    """The place of each model's first best score; where there is none, of its strongest penalty."""
+    """The place of each model's first best score, to rounding; where there is none, of its strongest penalty."""
     unknown = np.isnan(scores)
-    best = np.where(unknown, -np.inf, scores).argmax(axis=1)
+    top = np.where(unknown, -np.inf, scores).max(axis=1, keepdims=True)
+    best = (scores >= top - 1e-11 * np.abs(top)).argmax(axis=1)
     return np.asarray(np.where(unknown.all(axis=1), alphas.argmax(axis=1), best))
 
 

@@ -112,3 +112,9 @@ def test_theta_is_never_worse_than_poissons(rng):
     sound = model.status_ == "ok"
     assert sound.mean() > 0.8
     assert (model.log_likelihood_ > poisson.log_likelihood_ - 1e-5)[sound].all()
+
+
+def test_rounding_does_not_choose_among_equal_alphas(rng):
+    """Left out, one of two rows is predicted by the other, whatever the penalty."""
+    model = fp.RidgeCV([3.0, 0.1, 10.0]).fit(rng.normal(size=(400, 2)), rng.normal(size=400), by=np.arange(400) // 2)
+    assert (model.alpha_ == 3).all()
