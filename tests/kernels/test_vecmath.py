@@ -6,8 +6,10 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 from fastprob_kernels.compiler import inline
+from fastprob_kernels.families import BINOMIAL, row_at
 from fastprob_kernels.host import LANES
-from fastprob_kernels.simd import load, store
+from fastprob_kernels.links import CLOGLOG, LOGIT, NAMES, PROBIT, mean_at
+from fastprob_kernels.simd import load, splat, store
 from fastprob_kernels.special import gamma_excess, mills
 from fastprob_kernels.vecmath import exp, expm1, log, log1p
 
@@ -55,3 +57,42 @@ def test_the_gamma_functions_excess(order):
         expected = [float(exact(mpmath.mpf(x))) for x in points]
     ours = vectorised(inline(lambda x: gamma_excess(x)[order]), points)
     assert_allclose(ours, expected, rtol=2e-12, atol=0 if order else 3e-14)
+
+
+def test_exp_rests_at_its_ends():
+    points = np.resize([-np.inf, -1e308, -745.2, -708.0, 709.0, 709.9, 1e308, np.inf], 8 * LANES)
+    assert_allclose(vectorised(exp, points), np.exp(np.clip(points, -708, 709)), rtol=7e-16)
+    assert np.isnan(vectorised(exp, np.full(LANES, np.nan))).all()
+
+
+def test_every_binade_and_the_seams_between_reductions():
+    def around(points):
+        return np.repeat(np.r_[np.nextafter(points, 0), points, np.nextafter(points, np.inf)], LANES)
+
+    powers, halves = 2.0 ** np.arange(-1073, 1024), (np.arange(-1021, 1022) + 0.5) * np.log(2)
+    points = np.r_[around(powers), around(powers * np.sqrt(2)), np.full(LANES, np.finfo(float).max)]
+    assert_allclose(vectorised(log, points), np.log(points), rtol=7e-16)
+    assert_allclose(vectorised(log1p, points), np.log1p(points), rtol=7e-16)
+    assert_allclose(vectorised(exp, around(halves)), np.exp(around(halves)), rtol=7e-16)
+
+
+def binomial_loss(link, y):
+    return inline(lambda eta: row_at(BINOMIAL, 0.0, 1.0, splat(y), mean_at(link, eta)).loss)
+
+
+TAILS = {  # the mean, and one less the mean
+    LOGIT: (lambda eta: 1 / (1 + mpmath.exp(-eta)), lambda eta: 1 / (1 + mpmath.exp(eta))),
+    PROBIT: (mpmath.ncdf, lambda eta: mpmath.ncdf(-eta)),
+    CLOGLOG: (lambda eta: -mpmath.expm1(-mpmath.exp(eta)), lambda eta: mpmath.exp(-mpmath.exp(eta))),
+}
+
+
+@pytest.mark.parametrize("link", TAILS, ids=NAMES.__getitem__)
+def test_a_binomial_loss_far_into_both_tails(link):
+    """Even where the probability itself is too small for a float."""
+    reach = np.geomspace(1e-8, 1e6, 160)
+    points = np.r_[-reach, np.minimum(reach, 700) if link == CLOGLOG else reach]
+    for y, side in zip((1.0, 0.0), TAILS[link], strict=True):
+        with mpmath.workdps(40):
+            expected = [float(-mpmath.log(side(mpmath.mpf(eta)))) for eta in points]
+        assert_allclose(vectorised(binomial_loss(link, y), points), expected, rtol=2e-13, atol=1e-15)
