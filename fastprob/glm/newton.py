@@ -9,7 +9,7 @@ from fastprob_kernels import newton
 from fastprob_kernels.families import BINOMIAL, GAUSSIAN
 from fastprob_kernels.host import LANES
 from fastprob_kernels.links import IDENTITY
-from fastprob_kernels.logistic_lanes import MOST_PASSES, PENDING, fit_in_lanes
+from fastprob_kernels.logistic_lanes import PENDING
 from fastprob_kernels.newton_ends import NULLS, PRIOR, Start
 from fastprob_kernels.newton_state import (
     BASE,
@@ -34,7 +34,8 @@ from ..fit import invert_records
 from ..linear.fit import reduce_and_solve, solve
 from ..parallel import share
 from ..passes import reduce_to_factors, solve_cost
-from ..rows import ZERO, Rows, positions_within
+from ..rows import Rows, positions_within
+from . import lanes
 from .evaluation import Sums, parts_of, plan_pass
 from .likelihood import Likelihood
 from .penalty import Penalty
@@ -43,7 +44,6 @@ _WHOLE_VALUES = 2**16  # a group of up to this many values is iterated in cache,
 _THINNING, _RUN = 8, 32  # a trial fit takes one run of rows in every eight
 _TRIAL_ROWS_PER_TERM = 40
 _THRIFTY_WIDTH = 12  # from here, a gradient costs clearly less than a curvature
-_LANE_TERMS, _LANE_ROWS = 24, 1024  # up to these, groups are fitted one to a lane
 _NO_NULLS, _ALL_IDENTIFIED = np.empty((0, 0, 0)), np.empty((0, 0))
 
 
@@ -280,33 +280,13 @@ def _insert(answers: Answers, groups: Array, theirs: Answers) -> Answers:
     return answers
 
 
-def _suits_lanes(task: Task) -> bool:
-    rows, problem = task.rows, task.problem
-    usual = parts_of(problem) == (None, None, None) and problem.centred and problem.max_iter >= MOST_PASSES
-    if not usual or problem.precise or problem.warm or problem.jeffreys or task.priors.shape[1]:
-        return False
-    count = len(rows.starts)
-    return 1 < rows.width <= _LANE_TERMS and (count >= LANES or (count == 1 and rows.longest <= 4 * _LANE_ROWS))
-
-
-def _fit_in_lanes(task: Task) -> Answers:
-    """Those groups that it can. The others are PENDING."""
-    rows, count, groups = task.rows, len(task.rows.starts), ZERO
-    solutions, curvatures, measures = _new_answers(task.problem, task.features, count)
-    (outcomes := np.empty((count, 3), np.int64)).fill(PENDING)
-    if count > 1:
-        groups = np.flatnonzero((sizes := rows.stops - rows.starts) <= _LANE_ROWS)
-        groups = groups[np.argsort(sizes[groups].astype(np.uint16), kind="stable")]
-        rows = rows.select(groups)
-    rows.run(fit_in_lanes, (groups,), (solutions, outcomes, curvatures, measures, task.problem.alpha, count == 1), 5)
-    return Answers(solutions, outcomes, curvatures, measures, _ALL_IDENTIFIED)
-
-
 def fit_groups(task: Task) -> Answers:
     """The mode of each group's posterior. Raises for bad input."""
-    if not _suits_lanes(task):
+    if not lanes.suits(task.rows, task.problem, task.priors):
         return _fit_by_size(task)
-    answers = _fit_in_lanes(task)
+    solutions, *others = _new_answers(task.problem, task.features, len(task.rows.starts))
+    outcomes = lanes.fit(task.rows, task.problem.alpha, solutions, *others)
+    answers = Answers._make([solutions, outcomes, *others, _ALL_IDENTIFIED])
     if not len(pending := (answers.outcomes[:, STATUS] == PENDING).nonzero()[0]):
         return answers
     return _insert(answers, pending, _fit_by_size(task.select(pending)))
