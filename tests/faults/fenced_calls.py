@@ -100,10 +100,10 @@ def many_small_groups(fence):
 
 
 def long_groups(fence):
-    """Pieces of 18,305 rows, once rounded up to whole panels, leave none for the last. The widest go to BLAS."""
+    """Pieces of 15,361 rows, once rounded up to whole panels, leave none for the last. The widest go to BLAS."""
     for rows, width, layout in [
-        (18_305, 44, "C"),
-        (18_305, 44, "F"),
+        (15_361, 44, "C"),
+        (15_361, 44, "F"),
         (65_537, 1, "C"),
         (30_001, 13, "C"),
         (2_601, WIDE + 1, "C"),

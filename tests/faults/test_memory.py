@@ -5,9 +5,12 @@ import sys
 
 import numpy as np
 import pytest
+from numpy.testing import assert_array_equal
 from scipy import sparse
 
 import fastprob as fp
+from fastprob.data.batch import Batch
+from fastprob.rows import Rows
 from tests.faults.fenced_calls import CALLS
 from tests.helpers import ROOT, python
 
@@ -28,6 +31,17 @@ def test_the_fence_stops_a_read_one_byte_out(side, offset):
         f"x = Fence({side!r})([1.0, 2.0, 3.0]); ctypes.string_at(x.ctypes.data + {offset}, 1)"
     )
     assert subprocess.run([sys.executable, "-c", program], cwd=ROOT).returncode < 0
+
+
+@pytest.mark.parametrize("width", [1, 13, 44, 300])
+def test_pieces_cover_their_groups_and_none_is_empty(width):
+    """Kernels take a span's first row for their origin."""
+    stops = np.cumsum(sizes := np.arange(1, 300_000, 61))
+    rows = Rows(Batch(fp.Moments(), np.ones((1, width)), {}, None, True)).regrouped(stops - sizes, stops)
+    pieces, counts = rows.pieces()
+    assert (pieces.starts < pieces.stops).all()
+    assert_array_equal(pieces.starts, np.append(0, pieces.stops[:-1]))
+    assert_array_equal(pieces.stops[np.cumsum(counts) - 1], stops)
 
 
 @pytest.mark.parametrize(
