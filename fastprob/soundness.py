@@ -56,8 +56,13 @@ def _check_results(state: dict[str, Any], schema: Schema, models: int) -> None:
     classes = settings.get("notes", {}).get("classes")
     if classes is not None and not (len(classes) == max(outputs, 2) and _ascends(classes)):
         raise ValueError("classes that are too many, too few or out of order")
-    for total in (state.get("totals") or {}).values():
-        require(total, float, (models,))
+    by_model = [*(state.get("totals") or {}).values(), *([state["growths"]] if "growths" in state else [])]
+    if pool := state.get("pool"):
+        by_model += pool["effective_terms"], pool["marginals"]
+        for array, axes in zip(pool["prior"], (1, 1, 2), strict=False):
+            require(array, float, (features + state["centred"],) * axes)
+    for array in by_model:
+        require(array, float, (models,))
     if robust := state.get("robust"):
         require(robust["errors"], float, (models, outputs, features + 1))
         require(robust["correlations"], float, (models, outputs, features, features))

@@ -126,6 +126,20 @@ def test_a_killed_save_leaves_the_previous_file(tmp_path):
     assert fp.load(tmp_path / "model").a == 7
 
 
+@pytest.mark.parametrize("room", [0, 500, 20_000])
+def test_a_full_disk_leaves_the_previous_file_alone(room, tmp_path):
+    resource, model = pytest.importorskip("resource"), fp.Moments().update(np.eye(100))
+    fp.BetaBernoulli(7, 1).save(tmp_path / "model")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            model.save(tmp_path / "model")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert [fp.load(path).a for path in tmp_path.iterdir()] == [7]
+
+
 def test_a_failed_save_leaves_nothing_behind(tmp_path, monkeypatch):
     def full(file):
         raise OSError("No space left on device")

@@ -9,6 +9,7 @@ import pytest
 import fastprob as fp
 from tests.faults.mutations import SAVED, read, with_value, write
 from tests.helpers import python
+from tests.saved.models import LEVELS
 
 
 def edited(name, fields, change, path):
@@ -53,6 +54,8 @@ def reverse(node):
         ("Ridge-wide", "state.wide.sample.dense_terms", lambda a: a + 1, "out of order"),
         ("LogisticRegression-sparse", "state.wide.sample.responses", lambda a: a + 1, "a class that"),
         ("LogisticRegression-classes", "state.notes.classes", lambda a: a[:2], "classes that"),
+        ("LogisticRegression-pooled", "state.pool.marginals", lambda a: a[:1], "an array of"),
+        ("GLM-stream", "state.growths", lambda a: a[:1], "an array of"),
         ("GLM", "state.penalty.rows", lambda a: a[..., :3], "an array of"),
         ("GLM", "state.robust.errors", lambda a: a[:1], "an array of"),
         ("GLM", "state.answers.outcomes", lambda a: a + 9, "unknown status"),
@@ -95,7 +98,7 @@ def test_a_formula_in_a_file_runs_no_code(tmp_path):
     text = f"y ~ I(open({str(tmp_path / 'ran')!r}, 'w').write('!') * u)"
     model = fp.load(edited("Ridge-formula", "state.schema.formula.text", lambda _: text, tmp_path / "edited"))
     with pytest.raises(ValueError, match="Cannot use the formula"):
-        model.learn_one({"u": 1.0, "y": 1.0})
+        model.predict(LEVELS)
     assert not (tmp_path / "ran").exists()
 
 
