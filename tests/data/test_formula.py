@@ -175,7 +175,7 @@ def test_a_stream_cannot_change_its_formula(before, after):
 
 def test_the_levels_of_an_expression_are_not_made_dense():
     table = pd.DataFrame({"g": np.arange(40_000) % 200, "y": RNG.normal(size=40_000)})
-    model = fp.Ridge(formula="y ~ C(g + 1)").fit(table[:400])
+    model = fp.Ridge(formula="y ~ C(g + 1)").fit(table)  # compiling must not be counted
     tracemalloc.start()
     model.fit(table)
     peak = tracemalloc.get_traced_memory()[1]
