@@ -115,7 +115,8 @@ def test_least_squares(route, seed):
     assert norm(slopes * lengths - truth) < allowed
     if errors is not None:
         expected = np.diagonal(covariance) ** 0.5 * residual / (ROWS - len(truth) - 1) ** 0.5 / lengths
-        assert norm(errors / expected - 1) < 1e-10 + 1e3 * EPSILON * (condition + (size + span) / residual)
+        floor = 1e-9  # up to a condition number of 1024, Cholesky may square it
+        assert norm(errors / expected - 1) < floor + 1e3 * EPSILON * (condition + (size + span) / residual)
 
 
 @pytest.mark.parametrize("route", [fp.Ridge.fit, in_batches, by_event])
