@@ -165,6 +165,7 @@ class LinearModel(Estimator):
             predict_rows(batch, *self._models(batch, self._fit_for(batch.keys, None), None)),
             np.ones(batch.rows),
         )
+        batch.drop = self.missing == "drop"  # an unseen level may have set it, for X alone
         if batch.weights is not None:
             check_values(batch.weights, batch.drop)
             weights = np.nan_to_num(batch.weights.to_numpy())

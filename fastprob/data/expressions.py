@@ -37,6 +37,12 @@ class Side(NamedTuple):
         return any(re.search(r"\bC\(", factor.expr) for term in self.terms for factor in term.factors)
 
     @property
+    def only_lists_columns(self) -> bool:
+        """Is each column one term, as it stands or as C(column), with at most an intercept besides?"""
+        terms = [[factor.expr for factor in term.factors] for term in self.terms if term != "1"]
+        return terms == [[f"C({name})" if name in self.categorical else name] for name in self.columns]
+
+    @property
     def is_bare(self) -> bool:
         """Is each term just a column?"""
         return [[factor.expr for factor in term.factors] for term in self.terms] == [[name] for name in self.columns]

@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from . import levels
 from .containers import Array, Column, NoRowsError
 from .expressions import Side, formulaic, parse
 from .levels import Categorical
@@ -80,13 +81,10 @@ def _frame(numbers: Numeric, others: dict[Hashable, Any]) -> pd.DataFrame:
     return pd.DataFrame({**dict(zip(numbers.names or (), arrays, strict=True)), **others}, copy=False)
 
 
-def _refuse_vast_interactions(right: Side, levels: dict[Hashable, Array]) -> None:
+def _refuse_vast_interactions(right: Side, known: dict[Hashable, Array]) -> None:
     for term in right.terms:
         names = [re.sub(r"^C\(`?(.+?)`?[,)].*", r"\1", factor.expr) for factor in term.factors]
-        if (
-            len(names) > 1
-            and (count := math.prod(len(levels[name]) for name in names if name in levels)) > _MOST_CROSSED
-        ):
+        if len(names) > 1 and (count := math.prod(len(known[name]) for name in names if name in known)) > _MOST_CROSSED:
             raise ValueError(
                 f"{term} has about {count:,} terms, and the limit for an interaction is {_MOST_CROSSED:,}. "
                 "Make the combinations that occur one categorical column, or use by=."
@@ -110,7 +108,7 @@ def _apply(schema: Schema, frame: pd.DataFrame, surveying: bool = False) -> tupl
         frame,
         formula["text"],
         {"C": _without_contrasts} if surveying else {},
-        output="sparse" if schema.levels or sides(formula)[1].has_categories else "numpy",
+        output="sparse" if schema.levels or sides(formula)[1].has_categories else "pandas",
         ensure_full_rank=not formula["every_level"],
         transform_state=copy.deepcopy(formula["transforms"]),
         encoder_state={name: (kind, {"categories": list(each)}) for name, each in formula["categories"].items()},
@@ -123,7 +121,25 @@ def _apply(schema: Schema, frame: pd.DataFrame, surveying: bool = False) -> tupl
         schema = replace(schema, features=len(terms), formula=formula | learned)
     elif terms != formula["terms"]:
         raise ValueError(f"The formula gives the terms {terms} for these rows, but had {formula['terms']}.")
-    return matrix.__wrapped__[:, skipped:], schema
+    values = matrix.__wrapped__
+    return values[:, skipped:] if sparse.issparse(values) else values.iloc[:, skipped:], schema
+
+
+def _encode_columns(
+    numbers: Numeric, categoricals: dict[Hashable, Categorical], schema: Schema, unseen: str, present: Array | None
+) -> tuple[Numeric, Schema, bool]:
+    """The commonest formula needs no matrix: formulaic only names its terms."""
+    assert schema.formula
+    contrasts = () if schema.formula["every_level"] else tuple(schema.levels)[not schema.formula["centred"] :]
+    schema = schema if schema.formula["terms"] else settle(schema)
+    if not categoricals:
+        return numbers, schema, False
+    for name, column in categoricals.items():
+        column.find(schema.levels[name], unseen, present)
+    X, voided = levels.encode(
+        numbers, categoricals, replace(schema, contrasts=contrasts), "nan" if unseen == "nan" else "ignore"
+    )
+    return X, schema, voided
 
 
 def encode(
@@ -135,6 +151,9 @@ def encode(
     partial: bool,
 ) -> tuple[Numeric, Schema, bool]:
     """As `levels.encode`. Transforms learn from the `present` rows, and `unseen` applies to those."""
+    assert schema.formula
+    if sides(schema.formula)[1].only_lists_columns and (present is None or present.any()):
+        return _encode_columns(numbers, categoricals, schema, unseen, present)
     codes = {name: column.codes(schema.levels[name], unseen, present) for name, column in categoricals.items()}
     void = np.logical_or.reduce([numbers.nulls(), *(column.nulls() for column in categoricals.values())])
     for each in codes.values() if present is None else ():
@@ -146,14 +165,13 @@ def encode(
         if not schema.features:
             raise NoRowsError("X has no usable rows to work the formula out on.")
         return numeric(np.broadcast_to(marks[:, None], (len(marks), schema.features)), "X"), schema, True
-    assert schema.formula
     matrix, schema = _apply(schema, frame if used.all() else frame[used], partial and not schema.formula["terms"])
     is_sparse = sparse.issparse(matrix)
     if schema.features and not used.all():  # a row that does not count repeats another, so that it holds nothing bad
-        matrix = (matrix.tocsr() if is_sparse else matrix)[np.maximum(np.cumsum(used) - 1, 0)]
+        matrix = (matrix.tocsr() if is_sparse else matrix.to_numpy(float))[np.maximum(np.cumsum(used) - 1, 0)]
         first = sparse.eye_array(1, schema.features)
         matrix = matrix + (sparse.csr_array(marks[:, None]) @ first if is_sparse else marks[:, None])
-    X = sparse_numeric(matrix, "X") if is_sparse else numeric(np.asarray(matrix, float), "X")
+    X = sparse_numeric(matrix, "X") if is_sparse else numeric(matrix, "X")
     X.names = tuple(schema.terms())
     return X, schema, bool(void.any())
 

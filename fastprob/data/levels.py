@@ -74,7 +74,7 @@ class Categorical:
         import narwhals as nw
 
         self.label, self.rows = f"Column {column.name!r} of X", len(column)
-        self.declared = declared or isinstance(column, Plain) or column.dtype in (nw.Categorical, nw.Enum)
+        self.declared = declared or (not isinstance(column, Plain) and column.dtype in (nw.Categorical, nw.Enum))
         self._grouping = Grouping(key_columns(as_argument(column), self.label))
         self.values, self.null_row = self._grouping.keys, self._grouping.null_row
         if self.null_row is not None and not drop:

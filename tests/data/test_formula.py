@@ -32,6 +32,7 @@ TABLE = pd.DataFrame(
     "formula",
     [
         "y ~ x + C(g) + x:z",
+        "y ~ town + x + C(g)",
         "y ~ x * town + C(g):z",
         "np.log(y) ~ np.sqrt(z) + I(x**2) + C(x > 0)",
         "y ~ center(x) + bs(z, df=4) + C(town, Sum)",

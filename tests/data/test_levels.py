@@ -104,6 +104,8 @@ def test_an_unseen_level_is_named_or_predicts_nan(formula):
     assert_allclose(model.predict(new, unseen="nan"), [model.predict(new[:1])[0], np.nan])
     with pytest.raises(ValueError, match="NaN or null in column 'x', row 0"):
         model.predict(new.assign(x=[np.nan, 1]), unseen="nan")
+    with pytest.raises(ValueError, match="y has a NaN"):
+        model.set_params(unseen="nan").score(new, [np.nan, 1])
     with pytest.raises(ValueError, match="must be a table"):
         model.predict(np.ones((1, 5)))
 

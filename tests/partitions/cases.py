@@ -74,6 +74,10 @@ def assert_same_fit(actual, expected, tolerance=1e-10):
     names = [f"{name}_" for name in ANSWERS.split() if hasattr(expected, f"{name}_")]
     assert names
     for name in names:
-        assert_allclose(getattr(actual, name), getattr(expected, name), tolerance, tolerance, err_msg=name)
+        # A logistic fit's curvature is one short step old, and the two fits need not take the same steps.
+        stale = isinstance(expected, fp.LogisticRegression) and name.endswith(("_se_", "_cov_", "ic_"))
+        assert_allclose(
+            getattr(actual, name), getattr(expected, name), max(tolerance, 1e-5 * stale), tolerance, err_msg=name
+        )
     for name in ("keys_", "terms_", "classes_", "status_"):
         assert_array_equal(getattr(actual, name, None), getattr(expected, name, None))
