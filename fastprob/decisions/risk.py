@@ -141,5 +141,5 @@ def _masses(distribution: Any, shape: tuple[int, ...], count: int) -> tuple[Arra
         far_enough = width >= count or used.sum() == used_before or 2 * masses.size > _MOST_MASSES
         if far_enough and not ((total < 1 - 1e-6) | (total - before > 1e-13)).any():
             return np.minimum(run, top)[used] + shift, masses[used]
-        width, before, used_before = 2 * width, total, used.sum()
+        width, before, used_before = 2 * width, total, int(used.sum())
     raise ValueError("The distribution covers too many whole numbers to add up a loss over; pass draws from it.")

@@ -24,7 +24,7 @@ def _influences(read: Outputs, bread: Bread, keys: Array | None, X: Any, given: 
     groups, clusters, sums = bread.influences(batch, outputs, given.get("cluster"), known_groups(keys, batch))
     if clusters is not None and keys is not None:
         clusters = np.fromiter(zip(groups.tolist(), clusters, strict=True), object, len(groups))
-    return [keyed(groups if clusters is None else clusters, sums.reshape(len(sums), np.prod(sums.shape[1:])))]
+    return [keyed(groups if clusters is None else clusters, sums.reshape(len(sums), int(np.prod(sums.shape[1:]))))]
 
 
 def sandwich(partitions: Partitions, read: Outputs, bread: Bread, fit: Fit) -> Robust:

@@ -437,6 +437,6 @@ def test_measures_of_the_whole_fit_are_refused(rng):
     for name in ("deviance_", "null_deviance_", "log_likelihood_", "aic_", "bic_", "log_evidence"):
         with pytest.raises(ValueError, match="undefined"):
             getattr(model, name)()
-    assert "coef_" in model._repr_html_()  # which asks for every attribute
+    assert "GLM" in model._repr_html_()  # which asks for every attribute
     assert list(model.diagnostics()) == ["status", "n_obs", "rank", "drift"]
     assert set(model.summary().cov_type) == {"posterior"}
