@@ -24,11 +24,11 @@ from .compiler import (
 from .l1 import L1Space, new_l1_space
 from .multinomial import add_class_panel
 from .newton_ends import Start, begin, finish
+from .newton_merge import FACTOR, NOTHING, PRODUCTS, add_pass
 from .newton_pass import add_panel, new_work, start_pass
 from .newton_rows import InPlace, add_rows, can_add_rows, new_in_place
 from .newton_state import (
     DONE,
-    GAIN,
     GRADIENT,
     LOSS,
     MEMORY,
@@ -46,8 +46,6 @@ from .newton_state import (
 from .newton_step import advance
 from .simd import prefetch, scratch
 from .source import HEIGHT, WEIGHTED, Reader, new_reader, read, set_frame
-from .systems import add_row, clear
-from .triangular import absorb
 
 _THRIFTY_TERMS = 40  # from here, a fit in cache gains by reusing its curvature
 
@@ -244,22 +242,9 @@ def advance_all(
     for i, group in enumerate(groups):
         fit = Fit(progresses[group], vectors[group], factors[group], width)
         whole, all_totals = sums[firsts[i]], totals[firsts[i]]
+        form = NOTHING if fit.progress.request == GRADIENT else FACTOR if fit.progress.by_qr else PRODUCTS
         for piece in range(firsts[i] + 1, lasts[i]):
-            part = sums[piece]
-            for k in range(TOTALS):
-                all_totals[k] = all_totals[k] + totals[piece, k] if k < GAIN else max(all_totals[k], totals[piece, k])
-            add_row(whole, width, 1.0, part, width, 0, width)
-            if fit.progress.request == GRADIENT:
-                continue
-            if fit.progress.by_qr:
-                clear(work, width, width + 1)
-                for row in range(width):
-                    for column in range(row, width):
-                        work[column, row + 1] = part[row, column]
-                absorb(whole, work, width, width + 1, True)
-            else:
-                for row in range(width):
-                    add_row(whole, row, 1.0, part, row, row, width)
+            add_pass((whole, all_totals), (sums[piece], totals[piece]), form, work)
         advance(fit, Holds(nulls, priors), whole, all_totals, work, lasso)
     return 0
 

@@ -3,40 +3,44 @@
 A record is its form, the pass's totals, and its sums: the curvature's rows, then the gradient.
 """
 
-from .compiler import Floats2, GivenFloats2, Ints1, kernel
+from typing import Any
+
+from .compiler import Floats1, Floats2, GivenFloats2, Ints1, helper, kernel
 from .newton_state import GAIN, TOTALS
 from .simd import scratch
 from .statistic import copy_record
-from .systems import clear
+from .systems import add_row, clear
 from .triangular import absorb
 
 FORM, SUMS = 0, 1 + TOTALS
 NOTHING, PRODUCTS, FACTOR = range(3)  # the forms: how the curvature is held
 
 
+@helper
+def add_pass(whole: tuple[Floats2, Floats1], part: Any, form: int, work: Floats2) -> None:
+    """Each is sums and totals. With the form NOTHING, only the gradient is added."""
+    (sums, totals), (more_sums, more_totals), width = whole, part, len(work)
+    for k in range(TOTALS):
+        totals[k] = totals[k] + more_totals[k] if k < GAIN else max(totals[k], more_totals[k])
+    add_row(sums, width, 1.0, more_sums, width, 0, width)
+    for row in range(width if form == PRODUCTS else 0):
+        add_row(sums, row, 1.0, more_sums, row, row, width)
+    if form == FACTOR:
+        clear(work, width, width + 1)
+        for row in range(width):
+            for column in range(row, width):
+                work[column, row + 1] = more_sums[row, column]
+        absorb(sums, work, width, width + 1, True)
+
+
 @kernel
 def merge_passes(targets: Ints1, others: GivenFloats2, records: Floats2, width: int) -> int:
     """Merge others[i] into records[targets[i]], in order."""
-    factor, panel = scratch(width, width), scratch(width, width + 1)
-    stride = (records.shape[1] - SUMS) // (width + 1)
+    work, shape = scratch(width, width + 1), (width + 1, (records.shape[1] - SUMS) // (width + 1))
     for i in range(len(targets)):
         a, b = records[targets[i]], others[i]
         if a[FORM] == NOTHING:
             copy_record(b, a)
-            continue
-        for k in range(1, SUMS):
-            a[k] = a[k] + b[k] if k <= GAIN else max(a[k], b[k])
-        for at in range(SUMS + width * stride * (a[FORM] == FACTOR), len(a)):
-            a[at] += b[at]
-        if a[FORM] == FACTOR:
-            clear(factor, width, width)
-            clear(panel, width, width + 1)
-            for row in range(width):
-                for column in range(row, width):
-                    at = SUMS + row * stride + column
-                    factor[row, column], panel[column, row + 1] = a[at], b[at]
-            absorb(factor, panel, width, width + 1, True)
-            for row in range(width):
-                for column in range(row, width):
-                    a[SUMS + row * stride + column] = factor[row, column]
+        else:
+            add_pass((a[SUMS:].reshape(shape), a[1:SUMS]), (b[SUMS:].reshape(shape), b[1:SUMS]), int(a[FORM]), work)
     return 0
