@@ -80,7 +80,8 @@ def test_every_way_of_learning_gives_the_same_fit(rng):
 def test_the_path_equals_scikit_learns(rng, l1_ratio):
     (X, y), keys = regression(rng, 90, 6), np.tile(["a", "b"], 45)
     model = fp.ElasticNet(1.0, l1_ratio, fit_intercept=False).fit(X, y, by=keys)
-    alphas, coef, _ = linear_model.enet_path(X[1::2], y[1::2], l1_ratio=l1_ratio, alphas=20, **EXACT)
+    alphas = np.abs(y[1::2] @ X[1::2]).max() / (45 * l1_ratio) * np.geomspace(1, 1e-3, 20)
+    coef = linear_model.enet_path(X[1::2], y[1::2], l1_ratio=l1_ratio, alphas=alphas, **EXACT)[1]
     both, one = model.path(20), model.path(alphas[::-1], keys="b")
     assert_allclose([both.alphas[1], one.alphas], [alphas] * 2)
     assert_allclose([both.coef[1], one.coef], [coef.T] * 2, atol=1e-9)
