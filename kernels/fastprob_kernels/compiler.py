@@ -1,6 +1,5 @@
 """Every compiler option, and a disk cache that cannot serve stale code."""
 
-import contextlib
 import functools
 import gc
 import hashlib
@@ -73,18 +72,23 @@ class _Compiling(event.Listener):  # type: ignore[misc]
             gc.enable()
 
 
-def _compile(dispatcher: Any, signature: tuple[Any, ...]) -> None:
+def _compile_with_cache(dispatcher: Any, signature: tuple[Any, ...]) -> None:
     try:
         dispatcher.compile(signature)
     except (NumbaError, MemoryError):
         raise
-    except Exception:  # the cache is damaged, or its disk is full
-        with contextlib.suppress(OSError):
-            if not dispatcher.signatures:
-                dispatcher.recompile()  # empties the cache
-                dispatcher.compile(signature)
+    except Exception:  # the cache is damaged or, if the code was made, its disk is full
         if not dispatcher.signatures:
-            raise
+            dispatcher.recompile()  # empties the cache
+            dispatcher.compile(signature)
+
+
+def _compile(jit: Callable[..., Any], signature: tuple[Any, ...]) -> Any:
+    try:
+        _compile_with_cache(dispatcher := jit(cache=True), signature)
+    except (RuntimeError, OSError):  # there is nowhere to write a cache, or no room to mend it
+        (dispatcher := jit()).compile(signature)
+    return dispatcher
 
 
 def compile_kernel(function: Any, variant: str = "", generic: Any = None, nogil: bool = True) -> Any:
@@ -95,14 +99,10 @@ def compile_kernel(function: Any, variant: str = "", generic: Any = None, nogil:
     # Each signature gets its own name, as processes that write to one name at once can mix up its entries.
     named = FunctionType(function.__code__, function.__globals__)
     named.__qualname__ = f"{function.__name__}{variant}_{_source_hash(function.__module__.rpartition('.')[2])}"
-    options = {"nogil": nogil, "no_cfunc_wrapper": True, **_OPTIONS}
-    try:
-        dispatcher = njit(cache=True, **options)(named)
-    except RuntimeError:  # nowhere to write a cache
-        dispatcher = njit(**options)(named)
+    jit = functools.partial(njit, named, nogil=nogil, no_cfunc_wrapper=True, **_OPTIONS)
     with global_compiler_lock, event.install_listener("numba:compile", compiling := _Compiling()):
         try:
-            _compile(dispatcher, signature)
+            dispatcher = _compile(jit, signature)
         finally:
             compiling.finish()
     dispatcher.disable_compile()

@@ -67,8 +67,12 @@ for room in (0, 3000, resource.RLIM_INFINITY):  # for nothing, for the index alo
     resource.setrlimit(resource.RLIMIT_FSIZE, (room, resource.RLIM_INFINITY))
     run()
 run()
+(path,) = Path().rglob("*.nbi")
+path.write_bytes(b"")
+resource.setrlimit(resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
+run()
 """
-    assert run("-c", START + program) == ["compiled"] * 3 + ["loaded"]
+    assert run("-c", START + program) == ["compiled"] * 3 + ["loaded", "compiled"]
 
 
 def test_a_read_only_install_caches_at_home_or_not_at_all(run, tmp_path):
