@@ -16,12 +16,15 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from .blas import one_blas_thread
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 WORTH_SHARING = 3e5  # below this, waking a thread costs more than it saves
 _SHORTEST_TASK, _LONGEST_TASK = 1e5, 5e7  # Ctrl-C waits for the tasks under way
 _LENGTHY = 1e7  # but not if items cost this much: one cannot be cut, and a solve may far outlast its estimate
+_CALLS_BLAS, _WORTH_BLAS_THREADS = 2e5, 4e8  # the costs of one solve
 _chosen_threads: int | None = None
 _alone = ContextVar("alone", default=False)
 
@@ -152,6 +155,17 @@ def share(
     """
     count = len(sliced[0])
     total = cost * count if isinstance(cost, float) else float(cost[-1])
+    # BLAS's threads spin on long after a solve, in the way of ours. Only a very large one is worth that.
+    if isinstance(cost, float) and cost >= _CALLS_BLAS and (count > 1 or cost < _WORTH_BLAS_THREADS):
+        with one_blas_thread():
+            return _share(kernel, sliced, whole, cost, unit, total)
+    return kernel(*sliced, *whole) if total < WORTH_SHARING else _share(kernel, sliced, whole, cost, unit, total)
+
+
+def _share(
+    kernel: Callable[..., int], sliced: Sequence[NDArray[Any]], whole: Sequence[Any], cost: Any, unit: int, total: float
+) -> int:
+    count = len(sliced[0])
     if total < WORTH_SHARING or (count == 1 and total < _LENGTHY):
         return kernel(*sliced, *whole)
     cuts = np.array(_cuts(total))

@@ -43,9 +43,13 @@ class Rows:
         self.inputs, self.weighted = [*columns, weights] if weights else columns, weights is not None  # kept alive
         blocks = [block for values in self.inputs for block in values.blocks]
         self.source, self.width = describe(blocks, self.weighted, self.drop, columns[0].entries)
-        self.piece_rows = max(
-            _PIECE_VALUES // self.width, (32 if self.width < WIDE else 4) * self.width
-        )  # fills the cache, and dwarfs its result
+        # A piece fills the cache, and dwarfs its result. Wide rows are so much work that even a few are worth sharing.
+        least = (
+            32 * self.width
+            if self.width < WIDE
+            else min(max(columns[0].shape[0] // 32, 4 * self.width), 32 * self.width)
+        )
+        self.piece_rows = max(_PIECE_VALUES // self.width, least)
 
     def _copy(self) -> "Rows":
         (rows := Rows.__new__(Rows)).__dict__ = self.__dict__.copy()  # `copy.copy` would show in a small fit's time

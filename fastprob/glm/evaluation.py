@@ -8,7 +8,6 @@ import numpy as np
 
 from fastprob_kernels import newton
 from fastprob_kernels.families import BINOMIAL
-from fastprob_kernels.lapack import WIDE
 from fastprob_kernels.links import LOGIT
 from fastprob_kernels.newton_state import TOTALS, Problem
 
@@ -47,7 +46,7 @@ def plan_pass(rows: Rows, groups: Array, problem: Problem, state: State) -> Call
     if rows.by_design and problem.classes == 1:
         return _plan_by_design(rows.select(groups), groups, problem, (width + 1, padded))
     pieces, counts = rows.select(groups).pieces(
-        max(rows.piece_rows // problem.classes, (16 if width < WIDE else 4) * width)
+        max(rows.piece_rows // problem.classes, min(16 * width, rows.piece_rows))
     )
     owners, lasts = np.repeat(groups, counts), np.cumsum(counts)
     sums, totals = np.empty((len(owners), width + 1, padded)), np.empty((len(owners), TOTALS))
