@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 
 from .compiler import Floats2, Indices, Ints1, Ints2, allocator, helper, inline
 from .host import LANES
+from .lapack import WIDE
 from .simd import absolute, counting_from, fma, load, padded, prefetch, scratch, splat, store, total, where
 from .tiles import DTYPES, fetch_one, fetch_vector, int32_at, int64_at, number_lanes, transpose_tile
 
@@ -121,9 +122,10 @@ def _transpose(
 ) -> None:
     """On its own, so that the hottest loop keeps its addresses in registers."""
     for r in range(0, count, LANES):
-        for ahead in range(0, LANES * step if eager else 0, 64):
-            prefetch(base + (rows[r] + 2 * HEIGHT) * step + left * size + ahead)
+        ahead = base + rows[r] * step + left * size + max(6144, LANES * step)
         for j in range(left, right, LANES):
+            for line in range(0, LANES * LANES * 8 if eager else 0, 64):
+                prefetch(ahead + (j - left) * LANES * size + line)
             transpose_tile(base + j * size, step, code, rows, r, load(frame, 0, j), load(frame, 1, j), panel, j)
 
 
@@ -131,7 +133,8 @@ def _transpose(
 def _copy(reader: Reader, count: int, scales: int) -> None:
     source, rows, frame, panel = reader.source, reader.rows, reader.frame, reader.panel
     block, column, top = 1, 0, rows[count - 1]
-    eager = source[0, WIDTH] <= 9 and not reader.order.size  # so few columns leave no arithmetic to prefetch amid
+    # With few columns, or so many that BLAS takes them, there is no arithmetic of ours to prefetch amid.
+    eager = not (9 < source[0, WIDTH] < WIDE or reader.order.size)
     while block < len(source):
         at = chunk_of(source, block, rows[0])
         base, step, code, size = source[at, BASE], source[at, ROW_STEP], source[at, CODE], source[at, SIZE]
@@ -161,7 +164,7 @@ def _copy(reader: Reader, count: int, scales: int) -> None:
                 count,
                 column,
                 column + columns,
-                eager and step <= 128,
+                eager and step <= 2 * columns * size,
                 frame[scales:],
                 panel,
             )
