@@ -116,7 +116,6 @@ def test_imports_run_from_models_to_data_to_kernels():
     assert {name.split(".")[0] for name in imports_of("fastprob_kernels", ROOT / "kernels")} == {"fastprob_kernels"}
     beyond = {name for name in imports_of("fastprob/data", ROOT) if not name.startswith(("fastprob.data", "fastprob_"))}
     assert beyond == {"fastprob.parallel", "fastprob.partitions.kinds"}
-    for name in beyond:  # these two stand alone
-        assert not re.search(
-            r"^ *(from|import) (\.|fastprob)", (ROOT / f"{name.replace('.', '/')}.py").read_text(), re.M
-        )
+    for name in (*beyond, "fastprob.blas"):  # these stand alone
+        source = (ROOT / f"{name.replace('.', '/')}.py").read_text()
+        assert not re.search(r"^ *(from|import) (\.(?!blas )|fastprob)", source, re.M)

@@ -4,6 +4,7 @@ import _thread
 import copy
 import gc
 import itertools
+import signal
 import sys
 import threading
 import weakref
@@ -113,7 +114,9 @@ def test_spawned_workers_learn_parts_that_merge(rng):
     assert_allclose(parts[0].merge(parts[1]).cov(), np.cov(X.T), atol=1e-12)
 
 
-def test_ctrl_c_does_not_wait_for_a_lengthy_kernel_whose_input_stays_alive():
+def test_ctrl_c_does_not_wait_for_a_lengthy_kernel_whose_input_stays_alive(request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     released, ended, watched = threading.Event(), threading.Event(), []
 
     def kernel(_):
