@@ -1,6 +1,7 @@
 """Each test times one contender at one job. The summary gives fastprob's lead over the rest, job by job."""
 
 import time
+import timeit
 import warnings
 
 import numpy as np
@@ -30,6 +31,7 @@ def race(benchmark):
             benchmark.group, benchmark.extra_info["error"] = job.name, float(error)
             # A rival's slow call is not repeated: warming up could be only a small part of it.
             if seconds < 3 or ours:
+                seconds = min(timeit.timeit(call, number=1), seconds) if seconds < 1 else seconds  # now that it is warm
                 benchmark.pedantic(call, rounds=int(np.clip(0.3 / seconds, 3 if seconds < 1 or ours else 1, 500)))
                 seconds = min(benchmark.stats.stats.min, seconds) if benchmark.stats else seconds
         report.note(job.name, contender, seconds, job.work(job.data))

@@ -41,7 +41,7 @@ class Rows:
 
     def _read(self, columns: list[Numeric], weights: Numeric | None) -> None:
         self.inputs, self.weighted = [*columns, weights] if weights else columns, weights is not None  # kept alive
-        blocks = [block for values in self.inputs for block in values.blocks]
+        blocks = [block for values in self.inputs for block in values.joined_blocks()]
         self.source, self.width = describe(blocks, self.weighted, self.drop, columns[0].entries)
         # A piece fills the cache, and dwarfs its result. Wide rows are so much work that even a few are worth sharing.
         least = (

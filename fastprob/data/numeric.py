@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from fastprob_kernels.source import CODES, Entries
 
@@ -28,6 +29,22 @@ class Numeric:
             if not (self.entries and is_gap(chunks)):
                 yield column, chunks
             column += chunks[0].shape[1] if chunks[0].ndim == 2 else 1
+
+    def joined_blocks(self) -> list[list[Array]]:
+        """With columns that lie side by side in a matrix of rows, as in a pandas table made from one, as that matrix."""
+        if self.names is None or self.shape[0] < 2048:
+            return self.blocks
+        runs, following = list[tuple[list[Array], int]](), None
+        for chunks in self.blocks:
+            column, place = chunks[0], None
+            if len(chunks) == column.ndim == 1 and column.strides[0] > column.itemsize:
+                place = column.ctypes.data, column.strides, column.dtype
+            runs.append((runs[-1][0], runs.pop()[1] + 1) if place and place == following else (chunks, 1))
+            following = place and (place[0] + column.itemsize, *place[1:])
+        return [
+            [as_strided(first, (len(first), count), (*first.strides, first.itemsize))] if count > 1 else [first, *rest]
+            for (first, *rest), count in runs
+        ]
 
     def nulls(self) -> Array:
         """Which rows hold a NaN."""

@@ -121,3 +121,12 @@ def test_results_cannot_be_used_to_edit_the_model(rng):
     model.keys_[:] = 7
     copy.copy(model).partial_fit([[0, 0]], [1], by=[0])
     assert (list(model.keys_), list(model.n_obs_)) == ([0, 1], [5, 4])
+
+
+@pytest.mark.parametrize("chosen", [list(range(12)), [0, 1, 2, 5, 7, 8, 9, 10, 11], [3, 2, 1, 4, 5]])
+def test_a_table_over_a_matrix_of_rows(chosen, rng):
+    matrix = rng.normal(size=(9000, 13))
+    table = pd.DataFrame({j: matrix[:, j] for j in chosen}, copy=False)
+    ours, clean = fp.Ridge().fit(table, matrix[:, 12]), fp.Ridge().fit(matrix[:, chosen].copy(), matrix[:, 12])
+    assert (ours.coef_ == clean.coef_).all()
+    assert (ours.predict(table) == clean.predict(matrix[:, chosen].copy())).all()
