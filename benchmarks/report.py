@@ -53,6 +53,10 @@ def _chart(leads):
     figure.savefig(FOLDER / "leads.png", dpi=90)
 
 
+def _ms(seconds):
+    return f"{seconds * 1e3:.3g}" if seconds < 0.999 else f"{seconds * 1e3:,.0f}"
+
+
 def write():
     (bandwidth, peak), leads = limits(), {}
     lines = [
@@ -67,9 +71,8 @@ def write():
         ours, rival = times["fastprob"], min(rivals, key=rivals.get)
         leads[job] = rivals[rival] / ours
         share = f"{max(work[0] / bandwidth, work[1] / peak) / ours:.0%}" if work else ""
-        others = (f"{name[9:]} {times[name] * 1e3:.3g}" for name in times if name.startswith("fastprob_"))
-        milliseconds = f"{ours * 1e3:.3g}" if ours < 1 else f"{ours * 1e3:,.0f}"
-        lines.append(f"| {job} | {milliseconds} | {leads[job]:.1f}x | {rival} | {share} | {', '.join(others)} |")
+        others = (f"{name[9:]} {_ms(times[name])}" for name in times if name.startswith("fastprob_"))
+        lines.append(f"| {job} | {_ms(ours)} | {leads[job]:.1f}x | {rival} | {share} | {', '.join(others)} |")
     lines += [
         "",
         *(f"- {job}: {each['times']['remark']}" for job, each in _results().items() if "remark" in each["times"]),

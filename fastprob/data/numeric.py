@@ -31,7 +31,7 @@ class Numeric:
             column += chunks[0].shape[1] if chunks[0].ndim == 2 else 1
 
     def joined_blocks(self) -> list[list[Array]]:
-        """With columns that lie side by side in a matrix of rows, as in a pandas table made from one, as that matrix."""
+        """Columns that lie side by side in a matrix of rows, as a pandas table's may, come as that matrix."""
         if self.names is None or self.shape[0] < 2048:
             return self.blocks
         runs, following = list[tuple[list[Array], int]](), None

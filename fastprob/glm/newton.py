@@ -16,6 +16,7 @@ from fastprob_kernels.newton_state import (
     CURVATURE,
     DONE,
     GRADIENT,
+    GUESS,
     MEASURES,
     MEMORY,
     POINT,
@@ -44,6 +45,7 @@ _WHOLE_VALUES = 2**16  # a group of up to this many values is iterated in cache,
 _THINNING, _RUN = 8, 32  # a trial fit takes one run of rows in every eight
 _TRIAL_ROWS_PER_TERM = 40
 _THRIFTY_WIDTH = 12  # from here, a gradient costs clearly less than a curvature
+_COSTLY_FACTOR = 1000  # terms that are mostly zero, from which even the first guess's factor is worth reusing
 _NO_NULLS, _ALL_IDENTIFIED = np.empty((0, 0, 0)), np.empty((0, 0))
 
 
@@ -254,7 +256,11 @@ class _HeldRounds(Rounds):
         while len(groups := self.unfinished()):
             if len(groups) != planned:
                 evaluate, planned = plan_pass(self.task.rows, groups, self.problem, state), len(groups)
+            guessed = self.progress["request"] == GUESS
             self.advance(groups, evaluate(state))
+            if self.task.rows.by_design and self.problem.classes == 1 and self.features > _COSTLY_FACTOR:
+                guessed &= (self.progress["request"] == CURVATURE) & (self.progress["objective"] < np.inf)
+                self.progress["request"][guessed], self.progress["borrowed"][guessed] = GRADIENT, True
 
 
 def _fit_by_size(task: Task) -> Answers:

@@ -22,8 +22,6 @@ from .systems import (
     stretch,
 )
 
-_BLOCK = 96
-
 
 @inline
 def _factor_block(a: System, first: int, last: int, least: float) -> None:
@@ -44,10 +42,11 @@ def cholesky(a: System, width: int, least: float) -> None:
     """Factor in place. A squared pivot that is not above `least` leaves a row of zeros, which `growth` reports."""
     first = 0
     if a.ndim == 2:
-        while width >= LARGE and width - first > _BLOCK:
-            _factor_block(a, first, first + _BLOCK, least)
-            eliminate(a, first, first + _BLOCK, width)
-            first += _BLOCK
+        block = 256 if width > 2048 else 96  # each block takes a pass over the rest, which may not fit in cache
+        while width >= LARGE and width - first > block:
+            _factor_block(a, first, first + block, least)
+            eliminate(a, first, first + block, width)
+            first += block
     _factor_block(a, first, width, least)
 
 

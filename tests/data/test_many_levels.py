@@ -117,6 +117,15 @@ def test_collinear_columns(name, model):
     compare(model, HARD[name], COUNTS, 1e-5)
 
 
+@pytest.mark.parametrize(
+    "model", [fp.GLM("poisson"), fp.GLM("poisson", prior=Gaussian()), fp.GLM(NegativeBinomial())], ids=repr
+)
+@pytest.mark.parametrize("empty_level", [-1, 7])
+def test_reusing_the_first_factor(model, empty_level, monkeypatch):
+    monkeypatch.setattr("fastprob.glm.newton._COSTLY_FACTOR", 0)
+    compare(model, TABLE, COUNTS * (empty_level != SHOP), 2e-5)
+
+
 def test_a_nearly_perfect_fit_keeps_its_noise():
     model = compare(fp.LinearRegression(), TABLE, np.column_stack([ETA + 1e-9 * RNG.normal(size=N), COUNTS]), 1e-6)
     assert np.sqrt(model.noise_cov_[0, 0]) == pytest.approx(1e-9, rel=0.05)
