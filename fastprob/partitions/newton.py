@@ -1,11 +1,13 @@
 """GLMs and logistic regression: a survey, then a pass for each step of the Newton loop."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastprob_kernels.factors import merge_factors
 from fastprob_kernels.families import has_shape
 from fastprob_kernels.host import LANES
 from fastprob_kernels.newton_merge import FACTOR, FORM, PRODUCTS, SUMS, merge_passes
@@ -25,8 +27,10 @@ from ..glm.likelihood import Likelihood
 from ..glm.multinomial import new_fit
 from ..glm.newton import Answers, Rounds, find_start
 from ..glm.penalty import NO_ROWS
+from ..glm.restarts import Central, Refitter, better_of_two_starts
 from ..glm.totals import HeldResponses, Responses, has_fixed_constants, null_problem, totals_of
 from ..limits import require_room
+from ..passes import reduce_to_factors
 from ..pooling.fit import check_pooling
 from ..robust import Bread, wants_robust
 from ..rows import Rows
@@ -34,7 +38,7 @@ from ..status import warn_of
 from ..stream import Stream
 from .base import Partitions
 from .keyed import keyed, merge_each
-from .reading import Model, find_schema, known_groups, open_partitions, read_again, stand_in
+from .reading import Model, find_schema, open_partitions, read_again, stand_in
 from .sandwich import sandwich
 from .streams import require_weight
 from .survey import LEAST, SATURATED, Survey, merge_surveys, survey_labels, survey_numbers
@@ -60,22 +64,52 @@ class _Reader(NamedTuple):
         return batch, [Rows(batch, *responses)]
 
 
+class _Selection(NamedTuple):
+    """Some of the groups, and which of their rows and columns a fit takes."""
+
+    keys: Array | None
+    sloped: bool = True  # or else it is a null model, and takes no X
+    central: Central | None = None  # if it takes only these rows
+
+    def select(self, groups: Array) -> "_Selection":
+        keys = None if self.keys is None else self.keys[groups]
+        return _Selection(keys, self.sloped, self.central and self.central.select(groups))
+
+    def within(self, batch: Batch, responses: list[Numeric]) -> tuple[Array, Rows]:
+        """The places of those that have rows in this partition, and the rows."""
+        places = np.zeros(1, int) if self.keys is None or batch.keys is None else find(self.keys, batch.keys)
+        here = np.flatnonzero(places >= 0)
+        places, rows = places[here], Rows(batch, *responses).select(here)
+        if self.central:
+            found, rows = self.central.select(places).among(rows, batch.rows)
+            places = places[found]
+        return places, rows if self.sloped else rows.of(responses, batch.weights_left(*responses))
+
+
+class _Run(NamedTuple):
+    rounds: Rounds
+    selection: _Selection
+
+
 class _Request(NamedTuple):
-    """The unfinished groups of one fit."""
+    """The unfinished groups of one run."""
 
     problem: Problem
-    sloped: bool  # or else it is the null model's
-    keys: Array | None
+    selection: _Selection
     state: State
 
-    def evaluate(self, batch: Batch, rows: Rows) -> Stream:
+    @staticmethod
+    def of(run: _Run, groups: Array) -> "_Request":
+        state = run.rounds.progress[groups], run.rounds.vectors[groups], run.rounds.factors[groups]
+        return _Request(run.rounds.problem, run.selection.select(groups), state)
+
+    def evaluate(self, batch: Batch, responses: list[Numeric]) -> Stream:
         """The passes of those that have rows here, under their places in the request."""
-        places = np.zeros(1, int) if self.keys is None or batch.keys is None else find(self.keys, batch.keys)
-        here, (_, width, padded) = np.flatnonzero(places >= 0), self.state[2].shape
-        places, records = places[here], np.zeros((len(here), SUMS + (width + 1) * padded))
-        if len(here):
-            state, each = (self.state[0][places], self.state[1][places], self.state[2][places]), np.arange(len(here))
-            firsts, lasts, sums, totals = plan_pass(rows.select(here), each, self.problem, state)(state)
+        (places, rows), (_, width, padded) = self.selection.within(batch, responses), self.state[2].shape
+        records = np.zeros((len(places), SUMS + (width + 1) * padded))
+        if len(places):
+            state, each = (self.state[0][places], self.state[1][places], self.state[2][places]), np.arange(len(places))
+            firsts, lasts, sums, totals = plan_pass(rows, each, self.problem, state)(state)
             owners, factored = np.repeat(each, lasts - firsts), state[0]["by_qr"] & (state[0]["request"] != GRADIENT)
             pieces = np.column_stack(
                 [np.where(factored, FACTOR, PRODUCTS)[owners], totals, sums.reshape(len(sums), -1)]
@@ -86,83 +120,112 @@ class _Request(NamedTuple):
 
 def _evaluate(reader: _Reader, requests: list[_Request], X: Any, given: dict[str, Any]) -> list[Stream]:
     batch, responses = reader.responses(X, given)
-    rows = Rows(batch, *responses)
-    return [
-        request.evaluate(batch, rows if request.sloped else rows.of(responses, batch.weights_left(*responses)))
-        for request in requests
-    ]
+    return [request.evaluate(batch, responses) for request in requests]
+
+
+def _factors(reader: _Reader, selection: _Selection, X: Any, given: dict[str, Any]) -> list[Stream]:
+    places, rows = selection.within(*reader.responses(X, given))
+    return [keyed(places, reduce_to_factors(rows), merge_factors, rows.width)]
 
 
 def _saturated(
-    reader: _Reader, likelihood: Likelihood, keys: Array | None, scales: Array, X: Any, given: dict[str, Any]
+    reader: _Reader, likelihood: Likelihood, selection: _Selection, scales: Array, X: Any, given: dict[str, Any]
 ) -> list[Stream]:
     batch, responses = reader.responses(X, given)
-    held = HeldResponses(batch, Rows(batch, *responses), responses, likelihood)
-    return [keyed(batch.keys, held.saturated(scales[known_groups(keys, batch)])[:, None])]
+    places, rows = selection.within(batch, responses)
+    return [keyed(places, HeldResponses(batch, rows, responses, likelihood).saturated(scales[places])[:, None])]
 
 
-class _Passes(Responses):
+class _Passes(Responses, Refitter):
     """All the passes after the survey."""
 
-    def __init__(self, partitions: Partitions, reader: _Reader, survey: Survey, likelihood: Likelihood) -> None:
+    def __init__(
+        self,
+        partitions: Partitions,
+        reader: _Reader,
+        survey: Survey,
+        likelihood: Likelihood,
+        problem: Problem,
+        priors: Array,
+    ) -> None:
         self.partitions, self.reader, self.likelihood = partitions, reader, likelihood
+        self.problem, self.priors = problem, priors
         self.keys, self.records = survey.factors.everything()
         self.of_y = [stream.everything()[1] for stream in survey.of_y]
-        self.offset = len(survey.factors.schema.outputs) > 1
-        self._null: Rounds | None = None
+        self._all = _Selection(self.keys)
+        self._null: _Run | None = None
 
-    def _begin(self, problem: Problem, priors: Array, records: Array, features: int, shapes: Array | None) -> Rounds:
+    def _reduce(self, reducer: Callable[..., list[Stream]], *arguments: Any) -> list[tuple[Any, Array]]:
+        """One pass. Each of the reducer's results comes as places in its selection, and their records."""
+        results = self.partitions.reduce(partial(reducer, self.reader, *arguments), merge_each)
+        return [result.everything() for result in results]
+
+    def _begin(
+        self,
+        problem: Problem,
+        selection: _Selection,
+        records: Array,
+        shapes: Array | None,
+        guesses: Array | None = None,
+    ) -> _Run:
+        priors, features = (self.priors, self.reader.schema.features) if selection.sloped else (NO_ROWS, 0)
         rounds = Rounds(problem, priors, features, len(records))
-        rounds.begin(np.arange(len(records)), *find_start(records, problem, priors, features, shapes))
-        return rounds
+        rounds.begin(np.arange(len(records)), *find_start(records, problem, priors, features, shapes, guesses))
+        return _Run(rounds, selection)
 
-    def _iterate(self, *fits: Rounds) -> None:
-        """They share each pass, for as long as they last. Every pass takes the curvature, as reading costs more."""
-        while active := [(rounds, groups) for rounds in fits if len(groups := rounds.unfinished())]:
-            requests = [
-                _Request(
-                    rounds.problem,
-                    rounds is not self._null,
-                    None if self.keys is None else self.keys[groups],
-                    (rounds.progress[groups], rounds.vectors[groups], rounds.factors[groups]),
-                )
-                for rounds, groups in active
-            ]
-            results = self.partitions.reduce(partial(_evaluate, self.reader, requests), merge_each)
-            for (rounds, groups), result in zip(active, results, strict=True):
-                records, each = result.everything()[1], np.arange(len(groups))
+    def _begin_null(self, problem: Problem, shapes: Array | None) -> _Run:
+        return self._begin(problem, _Selection(self.keys, sloped=False), self.of_y[0], shapes)
+
+    def _finish(self, *runs: _Run) -> Answers:
+        """Those of the first. The runs share each pass, which always takes the curvature, as reading costs more."""
+        while active := [(run, groups) for run in runs if len(groups := run.rounds.unfinished())]:
+            results = self._reduce(_evaluate, [_Request.of(*each) for each in active])
+            for ((rounds, _), groups), (_, records) in zip(active, results, strict=True):
                 if len(records) < len(groups):
                     raise ValueError("X lacks keys that it had on an earlier pass; it must give the same rows on each.")
+                each = np.arange(len(groups))
                 sums = np.ascontiguousarray(records[:, SUMS:]).reshape(len(groups), -1, rounds.padded)
                 rounds.advance(groups, (each, each + 1, sums, np.ascontiguousarray(records[:, FORM + 1 : SUMS])))
+        return runs[0].rounds.answers()
 
-    def fit(self, problem: Problem, priors: Array) -> Answers:
-        likelihood = self.likelihood
-        shapes = np.full(len(self.records), likelihood.shape) if has_shape(likelihood.kind) else None
-        rounds = self._begin(problem, priors, self.records, self.reader.schema.features, shapes)
-        null = null_problem(likelihood, problem.centred, problem.offset) if problem.precise else None
-        if null and not likelihood.estimates_shape:  # otherwise it must wait for the shape
-            self._null = self._begin(null, NO_ROWS, self.of_y[0], 0, shapes)
-        self._iterate(*filter(None, (rounds, self._null)))
-        return rounds.answers()
+    def _first_shapes(self, count: int) -> Array | None:
+        return np.full(count, self.likelihood.shape) if has_shape(self.likelihood.kind) else None
+
+    def fit(self) -> Answers:
+        problem, shapes = self.problem, self._first_shapes(len(self.records))
+        run = self._begin(problem, self._all, self.records, shapes)
+        null = null_problem(self.likelihood, problem.centred, problem.offset) if problem.precise else None
+        if null and not self.likelihood.estimates_shape:  # otherwise it must wait for the shape
+            self._null = self._begin_null(null, shapes)
+        return self._finish(*filter(None, (run, self._null)))
+
+    def refit(self, groups: Array, shapes: Array, guesses: Array | None) -> Answers:
+        problem = self.problem._replace(warm=guesses is not None)
+        return self._finish(self._begin(problem, self._all.select(groups), self.records[groups], shapes, guesses))
+
+    def fit_central(self, groups: Array, central: Central) -> tuple[Array, Answers]:
+        selection = self._all.select(groups)._replace(central=central)
+        ((found, records),) = self._reduce(_factors, selection)
+        run = self._begin(self.problem, selection.select(found), records, self._first_shapes(len(found)))
+        return groups[found], self._finish(run)
 
     def fit_null(self, problem: Problem, shapes: Array) -> Answers:
-        self._null = self._null or self._begin(problem, NO_ROWS, self.of_y[0], 0, shapes)
-        self._iterate(self._null)
-        return self._null.answers()
+        return self._finish(self._null or self._begin_null(problem, shapes))
 
     def least_losses(self) -> Array:
         return self.of_y[1][:, LEAST]
 
     def moments(self) -> tuple[Array, Array, Array]:
         records = self.of_y[0]
-        return records[:, WEIGHT], records[:, MEAN], records[:, body(1 + self.offset)] ** 2
+        return records[:, WEIGHT], records[:, MEAN], records[:, body(1 + self.problem.offset)] ** 2
 
     def saturated(self, scales: Array) -> Array:
         if has_fixed_constants(self.likelihood):
             return self.of_y[1][:, SATURATED]
-        reducer = partial(_saturated, self.reader, self.likelihood, self.keys, scales)
-        return self.partitions.reduce(reducer, merge_each)[0].everything()[1][:, 0]
+        return self.saturated_of(np.arange(len(scales)), scales)
+
+    def saturated_of(self, groups: Array, thetas: Array) -> Array:
+        return self._reduce(_saturated, self.likelihood, self._all.select(groups), thetas)[0][1][:, 0]
 
 
 def _refuse_what_needs_the_rows(model: Any, given: dict[str, Any], time: Any) -> None:
@@ -200,12 +263,14 @@ def fit_by_newton(
         schema, penalty = reader.schema, model._terms(reader.schema.features)[1]
         if likelihood is None:
             schema, likelihood, classes = model._among(schema, survey.notes["classes"])
-        passes = _Passes(partitions, reader, survey, likelihood)
-        terms = (schema.features + 1) * classes
+        terms, offset = (schema.features + 1) * classes, len(survey.factors.schema.outputs) > 1
+        problem = model._problem(likelihood, penalty, classes, offset, precise)
+        passes = _Passes(partitions, reader, survey, likelihood, problem, penalty.rows)
         # Every key's Newton state is held at once, and so are a copy to send and two of a pass's sums.
         require_room(terms, len(passes.records), 8 * (2 * VECTORS + 3 * terms) * (terms + LANES))
-        problem = model._problem(likelihood, penalty, classes, passes.offset, precise)
-        fit = new_fit(passes.keys, passes.fit(problem, penalty.rows), likelihood, penalty, problem.centred)
+        fit = new_fit(passes.keys, passes.fit(), likelihood, penalty, problem.centred)
+        if likelihood.estimates_shape:
+            fit = better_of_two_starts(fit, passes)
         if precise:
             fit.totals = totals_of(fit, passes, problem.offset)
         if robust:

@@ -11,7 +11,7 @@ from fastprob_kernels.status import NOT_CONVERGED, OK, RANK, STATUS
 
 from ..data.batch import Batch
 from ..data.containers import Array
-from ..data.numeric import Numeric
+from ..data.numeric import Numeric, numeric
 from ..data.schema import Schema
 from ..glm.fit import NewtonFit
 from ..glm.likelihood import Likelihood
@@ -19,13 +19,15 @@ from ..glm.multinomial import new_fit
 from ..glm.newton import Answers, Task, fit_groups, pose
 from ..glm.observations import Observations
 from ..glm.penalty import Penalty
+from ..glm.restarts import restarted
 from ..glm.sgd import Diagonal, SgdFit
 from ..limits import require_room
 from ..priors import Gaussian, Jeffreys
+from ..rows import Rows
 from .basis import Basis
 from .choice import has_room_for_gram
 from .newton import Newton
-from .sample import Sample, attempt, require_rows
+from .sample import Sample, attempt, read_terms, require_rows
 
 _MOST_SMALL_TERMS = 500  # in the rows' space; with more, their curvature costs more than conjugate gradients
 
@@ -40,14 +42,18 @@ class Job(NamedTuple):
     classes: int
     max_iter: int
 
-    def directly(self, sample: Sample, penalty: Penalty) -> NewtonFit:
-        """With a curvature matrix."""
-        centred, offset = sample.X.centred, sample.responses.shape[1] > 1
-        options = {"centred": centred, "offset": offset, "precise": True, "max_iter": self.max_iter}
-        problem = pose(self.likelihood, penalty, classes=self.classes, **options)
+    def directly(self, sample: Sample, penalty: Penalty, start: Answers | None = None) -> NewtonFit:
+        """With a curvature matrix. It stays at the maximum that a `start` has found."""
+        batch, centred = read_terms(sample.X.whole(), sample.weights), sample.X.centred
+        responses = numeric(sample.responses, "y").columns()
+        options = {"centred": centred, "offset": len(responses) > 1, "precise": True, "max_iter": self.max_iter}
+        problem = pose(self.likelihood, penalty, classes=self.classes, warm=bool(start), **options)
         shapes = np.full(1, self.likelihood.shape) if has_shape(self.likelihood.kind) else None
-        answers = fit_groups(Task(sample.rows(), problem, penalty.rows, shapes))
-        return new_fit(None, answers, self.likelihood, penalty, centred)
+        task = Task(Rows(batch, *responses), problem, penalty.rows, shapes)
+        if start:
+            task = task._replace(shapes=start.measures[:, SHAPE].copy(), guesses=start.solutions.copy())
+        fit = new_fit(None, fit_groups(task), self.likelihood, penalty, centred)
+        return restarted(fit, task, batch, responses) if self.likelihood.estimates_shape and not start else fit
 
     def iteratively(self, sample: Sample, ridge: Array) -> Answers:
         (X, responses, weights), l1 = sample, self.penalty.l1
@@ -100,7 +106,8 @@ class WideNewtonFit(SgdFit):
     def in_full(self) -> NewtonFit:
         sample = require_rows(self.sample, self.features)
         require_room((self.features + 1) * self.job.classes)
-        fit = self.job.directly(sample, Penalty.of(self.job.prior, None, self.features, self.centred))
+        penalty = Penalty.of(self.job.prior, None, self.features, self.centred)
+        fit = self.job.directly(sample, penalty, self.answers if self.likelihood.estimates_shape else None)
         fit.totals = self.totals
         return fit
 
