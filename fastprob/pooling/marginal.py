@@ -50,6 +50,13 @@ class Sweep(NamedTuple):
         return np.append(-2 * self.score, 2 * self.slope[np.tril_indices(len(self.score))])
 
 
+def pairs(terms: int) -> Array:
+    """Where each entry of a symmetric matrix is in its lower triangle."""
+    (i, k), places = np.tril_indices(terms), np.empty((terms, terms), int)
+    places[i, k] = places[k, i] = np.arange(len(i))
+    return places
+
+
 def _table(factors: Array, prior: Prior) -> Array:
     terms = len(prior.mean)
     table = np.empty((len(factors), SCORE + terms * (terms + 2)))
@@ -78,12 +85,12 @@ def posterior(factors: Array, prior: Prior, spread: bool = True) -> Array:
     return answers
 
 
-def _totals(factors: Array, prior: Prior, pairs: int) -> Array:
+def _totals(factors: Array, prior: Prior, entries: int) -> Array:
     """Sums over the groups of the table's columns: a row of them alone, then rows of them times the information."""
 
     def add_up(blocks: list[Array]) -> Array:
         tables = (_table(block, prior) for block in blocks)
-        return np.asarray(sum(np.vstack([table[:, ONE] @ table, table[:, -pairs:].T @ table]) for table in tables))
+        return np.asarray(sum(np.vstack([table[:, ONE] @ table, table[:, -entries:].T @ table]) for table in tables))
 
     blocks = _blocks(factors)
     return np.asarray(sum(run_each(add_up, [blocks[at::_MOST_TASKS] for at in range(min(len(blocks), _MOST_TASKS))])))
@@ -92,9 +99,7 @@ def _totals(factors: Array, prior: Prior, pairs: int) -> Array:
 def sweep(factors: Array, prior: Prior, count: float | None) -> Sweep:
     """With the `count` of rows, the noise takes its likeliest value. With None it is one."""
     terms = len(prior.mean)
-    i, k = np.tril_indices(terms)
-    pair = np.empty((terms, terms), int)
-    pair[i, k] = pair[k, i] = np.arange(len(i))
+    (i, k), pair = np.tril_indices(terms), pairs(terms)
     totals = _totals(factors, prior, len(i))
     misfit, noise = totals[0, SQUARES], 1.0
     if count:

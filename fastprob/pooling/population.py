@@ -11,10 +11,11 @@ from fastprob_kernels.status import EMPTY, NOT_CONVERGED, OK, RANK_DEFICIENT
 from ..data.containers import Array
 from ..estimator import read_only
 from .frame import Frame
-from .marginal import LEAST_NOISE, Prior, deviance_parts, posterior, sweep
+from .marginal import LEAST_NOISE, Prior, deviance_parts, pairs, posterior, sweep
 from .search import Found, mean_root, search
 
 MOST_SWEEPS = 300  # for least squares, where they are cheap
+_FIRM_NOISE = 8  # degrees of freedom; with fewer, the noise's variance is within two standard errors of zero
 
 
 class LearnedPrior(NamedTuple):
@@ -30,19 +31,19 @@ class LearnedPrior(NamedTuple):
         return self.noise_std * self.noise_std
 
 
-def _mimics_noise(factors: Array, count: float) -> bool:
-    """Does some covariance of the terms give every group's rows just the covariance that noise would?
+def _noise_freedom(factors: Array, prior: Prior, count: float) -> float:
+    """The number of residuals that would say as much about the noise as the rows do, with the covariance unknown.
 
-    Then only the sum of the two is identified, as with one row to a group. This is least squares for that covariance.
+    This is twice the expected information about the noise's log variance, less what a change of covariance can mimic.
     """
-    design = factors[:, :-1, :-1]
-    i, k = np.tril_indices(design.shape[1])
-    pair = np.empty(design.shape[1:], int)
-    pair[i, k] = pair[k, i] = np.arange(len(i))
-    informations = (design.swapaxes(1, 2) @ design)[:, i, k]
-    products, totals = informations.T @ informations, informations.sum(axis=0)
+    design, (i, k), pair = factors[:, :-1, :-1] @ prior.basis, np.tril_indices(len(prior.mean)), pairs(len(prior.mean))
+    axes, reaches, _ = np.linalg.svd(design * prior.spreads)
+    shares = 1 / (1 + reaches**2)  # the noise's part of a group's variance, along each of those axes
+    whitened = np.sqrt(shares)[..., None] * (axes.swapaxes(1, 2) @ design)
+    informations = (whitened.swapaxes(1, 2) @ whitened)[:, i, k]
+    products, overlaps = informations.T @ informations, np.einsum("gr,gri,grk->ik", shares, whitened, whitened)[i, k]
     normal = (products[pair[i][:, i], pair[k][:, k]] + products[pair[i][:, k], pair[k][:, i]]) / 2
-    return bool(count - totals @ np.linalg.lstsq(normal, totals, rcond=1e-13)[0] < 1e-9 * count)
+    return float(count - (1 - shares**2).sum() - overlaps @ np.linalg.lstsq(normal, overlaps, rcond=1e-13)[0])
 
 
 class Population(NamedTuple):
@@ -79,10 +80,12 @@ class Population(NamedTuple):
         start = Prior(np.zeros(terms), np.eye(terms), np.full(terms, 1 / noise))
         found = search(lambda prior: sweep(factors, prior, count), start, int((counts > 0).sum()), MOST_SWEEPS)
         result = Population.of(frame, found)
+        if freedom < _FIRM_NOISE:  # the groups' own residuals are too few, but their differences may help
+            freedom = _noise_freedom(factors, found.prior, count)
         unbounded = result.noise < 10 * LEAST_NOISE  # the groups' own terms fit every row
-        if unbounded or (freedom < 1 and _mimics_noise(factors, count)):
+        if unbounded or freedom < 0.5:
             return result._replace(noise=math.nan, status=NOT_CONVERGED)
-        return result
+        return result._replace(status=NOT_CONVERGED) if freedom < _FIRM_NOISE else result
 
     @property
     def noise_std(self) -> float:

@@ -261,6 +261,21 @@ def test_noise_that_cannot_be_learned_is_not_ok(rng, kind):
     assert set(kind(pooling="partial").fit(X, y, by=rows // 2).status_) == {"ok"}
 
 
+@pytest.mark.parametrize("kind", [fp.LinearRegression, fp.GLM])
+@pytest.mark.parametrize(
+    ("variety", "repeats", "firm"), [(0.1, 0, False), (0, 2, False), (1.5, 0, True), (0, 60, True)]
+)
+def test_noise_that_is_barely_told_from_differences_is_not_ok(rng, kind, variety, repeats, firm):
+    """Keys have one row, so only unequal weights and a few repeats show the noise."""
+    by, levels = np.r_[:400, :repeats], rng.normal(size=400)
+    X, weights = rng.normal(size=(len(by), 1)), rng.lognormal(0, variety, len(by))
+    y = levels[by] + X[:, 0] + rng.normal(size=len(by)) / np.sqrt(weights)
+    with warnings.catch_warnings(action="ignore", category=fp.FitWarning):
+        model = kind(pooling="partial").fit(X, y, weights, by)
+    assert set(model.status_) == {"ok" if firm else "not_converged"}
+    assert not firm or np.mean(np.abs(model.intercept_ - levels) < 1.96 * model.intercept_se_) > 0.9
+
+
 def test_new_keys_are_drawn_from_the_population_apart(rng):
     X, y, by = draw(rng, [8] * 200)
     model = fp.GLM(pooling="partial").fit(X, y, by=by)
