@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..conjugate.dirichlet import DirichletCategorical
 from ..conjugate.observations import ObservationStream
 from ..data.batch import Batch
 from ..data.containers import Array
@@ -21,7 +22,7 @@ from ..distributions import (
     is_discrete,
     side_by_side,
 )
-from .evidence import classes_of, final_step, is_regression
+from .evidence import final_step, is_regression
 
 
 def arguments_of(name: Hashable, model: Any, given: dict[str, Any]) -> dict[str, Any]:
@@ -64,6 +65,12 @@ def ask(name: Hashable, model: Any, arguments: dict[str, Any], by: Any, keys: An
     return method(*rows, **({"integrate": True} if "integrate" in known else {}) | options)
 
 
+def _classes_of(model: Any) -> list[Any] | None:
+    if isinstance(model, DirichletCategorical):
+        return model._classes
+    return np.asarray(model.classes_).tolist() if hasattr(model, "classes_") else None
+
+
 def mix(weights: Array, models: dict[Hashable, Any], parts: list[Any], trials: Any, by_rows: bool) -> Any:
     """`weights` has the models on its last axis, after any axis of keys or rows.
 
@@ -71,7 +78,7 @@ def mix(weights: Array, models: dict[Hashable, Any], parts: list[Any], trials: A
     """
     if any(isinstance(part, list) for part in parts):
         raise ValueError("A multivariate predictive is for one key at a time; pass that key as keys=.")
-    labelled = [(name, classes) for name, model in models.items() if (classes := classes_of(model)) is not None]
+    labelled = [(name, classes) for name, model in models.items() if (classes := _classes_of(model)) is not None]
     for name, classes in labelled:
         if classes != labelled[0][1]:
             raise ValueError(

@@ -1,32 +1,39 @@
 """A model's evidence, with what must be known of it to tell whether it can be set against another's."""
 
+import re
 from collections.abc import Hashable
 from contextlib import suppress
-from itertools import combinations
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
 from ..conjugate.base import ExponentialFamily
 from ..conjugate.dirichlet import DirichletCategorical
 from ..conjugate.fixed import Fixed
+from ..conjugate.observations import ObservationStream
 from ..data.containers import Array
 from ..data.grouping import selected_keys
-from ..data.keys import comparable, find, show
 from ..data.schema import Schema
 from ..distributions import is_discrete
 from ..storage import Saveable
+from .responses import Summaries, Summary, of_family
+
+Nature: TypeAlias = tuple[bool | None, int | None, dict[str, Hashable]]  # the last three fields of an `Evidence`
 
 
 class Evidence(NamedTuple):
-    """Arrays have an entry for each key, or one. What a model of the user's own does not tell is None."""
+    """Arrays have an entry for each key, or one. What a model does not tell is None."""
 
+    name: Hashable
     logs: Array
     keys: Array | None
     rows: Array | None
     repeats: Array | None  # the rows' total weight, where a weight multiplies the log-likelihood; NaN if unknown
     trials: Array | None  # of a regression on proportions
-    targets: tuple[Hashable, ...] | None
+    summaries: Summaries
+    targets: list[Hashable] | None  # the names of y's columns, or the terms on a formula's left side
+    key_columns: list[Hashable] | None
+    classes: set[Hashable] | None
     discrete: bool | None
     outputs: int | None
     arbitrary: dict[str, Hashable]  # the parts of the prior that are flat or learned: in words, and exactly
@@ -45,14 +52,14 @@ def is_regression(model: Any) -> bool:
     return isinstance(model, Saveable) and hasattr(model, "get_params")
 
 
-def classes_of(model: Any) -> list[Any] | None:
-    if isinstance(model, DirichletCategorical):
-        return list(model._codes or range(len(model.prior()[0])))
-    return np.asarray(model.classes_).tolist() if hasattr(model, "classes_") else None
+def schema_of(model: Any) -> Schema | None:
+    if is_regression(model):
+        return cast(Schema, model._schema)
+    return model._stream.schema if isinstance(model, ObservationStream) and model._stream else None
 
 
-def read_evidence(name: Hashable, model: Any) -> Evidence:
-    transformed, model = _transforms(model), final_step(model)
+def read_logs(name: Hashable, model: Any) -> tuple[Array, Array | None, Array]:
+    """The log evidence in the order of the sorted keys, those keys, and their places in the model's own order."""
     if not callable(getattr(model, "log_evidence", None)):
         raise ValueError(
             f"{name!r} is a {type(model).__name__}, which has no log_evidence(). Use a conjugate family, Fixed, "
@@ -70,35 +77,64 @@ def read_evidence(name: Hashable, model: Any) -> Evidence:
         raise ValueError(
             f"The log_evidence() of {name!r} has shape {logs.shape}; it must be a number, or one for each of keys_."
         )
+    return logs.reshape(-1)[order], keys, order
+
+
+def read_evidence(name: Hashable, model: Any) -> Evidence:
+    transformed, model = _transforms(model), final_step(model)
+    logs, keys, order = read_logs(name, model)
     rows = model.count() if callable(getattr(model, "count", None)) else getattr(model, "n_obs_", None)
-    repeats, trials = rows, None
-    if is_regression(model):
-        from .regressions import totals  # it imports scikit-learn
+    sizes: tuple[Any, Any, Any]
+    with np.errstate(divide="ignore", invalid="ignore"):  # a key may have no rows
+        if is_regression(model):
+            from . import regressions  # it imports scikit-learn
 
-        repeats, trials = totals(model)
-    rows, repeats, trials = (
-        None if n is None else np.broadcast_to(n, order.shape)[order] for n in (rows, repeats, trials)
+            sizes, summaries = (rows, *regressions.totals(model)), regressions.summaries(model)
+            nature: Nature = regressions.nature(model, transformed)
+        else:
+            sizes, summaries, nature = (rows, rows, None), of_family(model), _nature(model)
+    rows, repeats, trials = (None if n is None else np.broadcast_to(n, order.shape)[order] for n in sizes)
+    summaries = {what: Summary(each.values[order], each.slack[order]) for what, each in summaries.items()}
+    classes = set(np.asarray(model.classes_).tolist()) if hasattr(model, "classes_") else None
+    return Evidence(
+        name, logs, keys, rows, repeats, trials, summaries, _targets(model), _key_columns(model), classes, *nature
     )
-    return Evidence(logs.reshape(-1)[order], keys, rows, repeats, trials, _targets(model), *_nature(model, transformed))
 
 
-def _targets(model: Any) -> tuple[Hashable, ...] | None:
-    """The names of the columns that a model explains, if it kept them."""
-    if is_regression(model):
-        column = model._schema.roles.get("y")
-        names = (column,) if isinstance(column, str) else model._schema.outputs
-    elif isinstance(model, ExponentialFamily | Fixed) and not isinstance(model, DirichletCategorical) and model._stream:
-        names = model._stream.schema.names or ()
-    else:
+def _targets(model: Any) -> list[Hashable] | None:
+    if (schema := schema_of(model)) is None or isinstance(model, DirichletCategorical):
         return None
-    return None if names == tuple(range(len(names))) else names
-
-
-def _nature(model: Any, transformed: bool) -> tuple[bool | None, int | None, dict[str, Hashable]]:
     if is_regression(model):
-        from .regressions import nature  # it imports scikit-learn
+        names = _left_side(schema) or _named(schema, "y") or [*(() if hasattr(model, "classes_") else schema.outputs)]
+    else:
+        names = [*(schema.names or ())]
+    return None if names == list(range(len(names))) else names
 
-        return nature(model, transformed)
+
+def _left_side(schema: Schema) -> list[Hashable]:
+    """A column that is named as y may stand in for a side that is only names."""
+    if not schema.formula:
+        return []
+    from ..data.formula import sides  # it imports formulaic
+
+    left = sides(schema.formula)[0]
+    if left is None or left.is_bare:
+        return _named(schema, "y") or [*(left.columns if left else ())]
+    return [re.sub(r"\bnp\.", "", str(term)) for term in left.terms]
+
+
+def _named(schema: Schema, argument: str) -> list[Hashable]:
+    names = schema.roles.get(argument, [])
+    return [names] if isinstance(names, str) else [*names]
+
+
+def _key_columns(model: Any) -> list[Hashable] | None:
+    schema = schema_of(model)
+    return (_named(schema, "by") or None) if schema else None
+
+
+def _nature(model: Any) -> Nature:
+    """As `regressions.nature`, for any other model."""
     if isinstance(model, Fixed):
         return is_discrete(model.distribution), 1, {}
     discrete = getattr(model, "discrete", None)
@@ -109,86 +145,3 @@ def _nature(model: Any, transformed: bool) -> tuple[bool | None, int | None, dic
     with suppress(NotImplementedError):
         discrete = is_discrete(model.predictive_distribution(*model._updated(blank)))
     return discrete, outputs, {"a prior learned by fit_prior": None} if model._learned_prior else {}
-
-
-def where(keys: Array | None, marked: Array) -> str:
-    """Which groups a message is about."""
-    if keys is None:
-        return ""
-    others = f" (and {marked.sum() - 1:,} more)" if marked.sum() > 1 else ""
-    return f" for the key {show(keys[marked.argmax()])}{others}"
-
-
-def require_comparable(evidence: dict[Hashable, Evidence], models: dict[Hashable, Any]) -> None:
-    def pairs(values: dict[Hashable, Any]) -> list[tuple[Any, Any, Any, Any]]:
-        known = [(name, value) for name, value in values.items() if value is not None]
-        return [(*known[0], *other) for other in known[1:]]
-
-    def field(name: str) -> list[tuple[Any, Any, Any, Any]]:
-        return pairs({model: getattr(each, name) for model, each in evidence.items()})
-
-    for first, ours, second, theirs in pairs(evidence):
-        _require_same_keys(first, ours.keys, second, theirs.keys)
-    for (first, ours), (second, theirs) in combinations(evidence.items(), 2):
-        _require_same_size(f"{first!r} and {second!r}", ours, theirs)
-    for first, ours, second, theirs in field("discrete"):
-        if ours != theirs:
-            mass, density = (first, second) if ours else (second, first)
-            raise ValueError(
-                f"The evidence of {mass!r} is a probability mass, and that of {density!r} is a density, which depends "
-                "on the data's units. They cannot be compared."
-            )
-    for first, ours, second, theirs in field("outputs"):
-        if ours != theirs:
-            raise ValueError(f"{first!r} and {second!r} explain different numbers of columns: {ours} and {theirs}.")
-    for first, ours, second, theirs in field("targets"):
-        if ours != theirs:
-            raise ValueError(f"{first!r} and {second!r} explain different columns: {list(ours)} and {list(theirs)}.")
-    seen = {name: getattr(final_step(model), "classes_", None) for name, model in models.items()}
-    for first, ours, second, theirs in pairs(seen):
-        if set(ours) != set(theirs):
-            raise ValueError(f"{first!r} and {second!r} saw different classes: {ours} and {theirs}.")
-    for first, ours, second, theirs in field("arbitrary"):
-        _require_shared(first, ours, second, theirs)
-        _require_shared(second, theirs, first, ours)
-
-
-def _require_same_size(names: str, ours: Evidence, theirs: Evidence) -> None:
-    def require(what: str, one: Any, other: Any, concerned: Any) -> None:
-        if (unequal := concerned & ~np.isclose(one, other, rtol=1e-11, atol=0)).any():
-            raise ValueError(
-                f"{names} saw different {what}{where(ours.keys, unequal)}: {one[unequal][0]:.12g} and "
-                f"{other[unequal][0]:.12g}. Evidence compares models of the same data."
-            )
-
-    if ours.repeats is None or theirs.repeats is None:
-        return
-    unknown = np.isnan(ours.repeats + theirs.repeats)
-    weighted = ~unknown & ((ours.repeats != ours.rows) | (theirs.repeats != theirs.rows))
-    require("numbers of rows", ours.rows, theirs.rows, ~weighted)
-    require("total weights", ours.repeats, theirs.repeats, weighted)
-    if ours.trials is not None and theirs.trials is not None:
-        require("numbers of trials", ours.trials, theirs.trials, ~np.isnan(ours.trials + theirs.trials))
-
-
-def _require_same_keys(first: Hashable, ours: Array | None, second: Hashable, theirs: Array | None) -> None:
-    if ours is None or theirs is None:
-        if ours is not theirs:
-            keyed, plain = (second, first) if ours is None else (first, second)
-            raise ValueError(f"{keyed!r} has keys and {plain!r} has none; give them the same by=.")
-        return
-    if np.array_equal(*comparable(ours, theirs, repr(second))):
-        return
-    for name, keys, other, known in ((first, ours, second, theirs), (second, theirs, first, ours)):
-        if (absent := find(known, keys) < 0).any():
-            raise ValueError(f"{name!r} saw rows{where(keys, absent)}, and {other!r} saw none; their keys must match.")
-
-
-def _require_shared(first: Hashable, ours: dict[str, Hashable], second: Hashable, theirs: dict[str, Hashable]) -> None:
-    if alone := [term for term, detail in ours.items() if (term, detail) not in theirs.items()]:
-        instead = " and ".join(term for term in theirs if term not in ours)
-        raise ValueError(
-            f"{first!r} has {' and '.join(alone)}, which {second!r} does not share{instead and f'; it has {instead}'}. "
-            "A flat or learned prior leaves an arbitrary factor in the evidence, which cancels only if every model has "
-            "it. State proper priors instead."
-        )

@@ -1,4 +1,4 @@
-"""Which parts of a regression's prior are flat or learned, and so leave an arbitrary factor in its evidence."""
+"""What a regression's fit shows of its data, and which parts of its prior are flat or learned."""
 
 from collections.abc import Hashable
 from typing import Any
@@ -7,11 +7,16 @@ import numpy as np
 
 from fastprob_kernels import families, links
 from fastprob_kernels.newton_state import MASS
+from fastprob_kernels.statistic import COUNT, LOG_WEIGHT, MEAN, WEIGHT
+from fastprob_kernels.status import OK, STATUS
 
 from ..data.containers import Array
 from ..glm.likelihood import Likelihood
 from ..linear.posterior import PosteriorFit
+from ..moments import square_positions
 from ..pooling.fit import PooledFit
+from ..wide.bayesian import WidePosteriorFit
+from .responses import SLACK, Summaries, Summary, of_moments, relative
 
 _COUNTS = {
     families.BINOMIAL: "binomial",
@@ -33,12 +38,69 @@ def totals(model: Any) -> tuple[Array, Array | None]:
     fit = model._fit
     if isinstance(fit, PosteriorFit) or fit.likelihood.kind not in (*_COUNTS, families.STUDENT):
         return fit.n_obs, None  # a weight is a precision
-    weights = np.full(len(fit.n_obs), np.nan) if isinstance(fit, PooledFit) else fit.answers.measures[:, MASS]
+    weights = fit.answers.measures[:, MASS]
     if fit.likelihood.kind != families.BINOMIAL or hasattr(model, "classes_"):
         return weights, None
     # Trials are repeats only if every y is 0 or 1, which is when a perfect fit would have a log-likelihood of zero.
-    proportions = (np.abs(fit.log_likelihood + fit.deviance / 2) > 1e-9 * (1 + fit.deviance)).any()
+    proportions = (np.abs(_saturated(fit)) > 1e-9 * (1 + fit.deviance)).any()
     return (fit.n_obs, weights) if proportions else (weights, None)
+
+
+def _saturated(fit: Any) -> Array:
+    """The log-likelihood of a perfect fit, for a family with no dispersion."""
+    return np.asarray(fit.totals.log_likelihood + fit.deviance / 2)
+
+
+def summaries(model: Any) -> Summaries:
+    """Weights that are precisions may differ between models of the same y, so only equal ones give a summary."""
+    fit = model._fit
+    if isinstance(fit, PosteriorFit):
+        return _of_gaussian(fit)
+    if fit.totals is None:  # a classifier keeps nothing of y but its classes
+        return {}
+    likelihood, weights, found = fit.likelihood, fit.answers.measures[:, MASS], {}
+    kind, null, n = likelihood.kind, fit.totals.null_deviance, fit.n_obs
+    if kind in (families.BINOMIAL, families.POISSON):
+        found["log-likelihoods of a perfect fit"] = Summary(_saturated(fit), SLACK * (np.sqrt(weights) + fit.deviance))
+    if (kind, likelihood.link) == (families.POISSON, links.LOG) and fit.centred and not isinstance(fit, PooledFit):
+        found["means"] = relative(_total_count(fit.in_full) / weights)
+    if model._notes["needs"] or likelihood.estimates_shape:  # the null deviance depends on an offset or a shape
+        return found
+    if kind == families.GAUSSIAN:
+        log_weights = 2 * fit.totals.log_likelihood + n * (1 + np.log(2 * np.pi * fit.deviance / n))
+        null = np.where(_are_equal(n, weights, log_weights), null / weights, np.nan)
+        if fit.centred:
+            return found | {"standard deviations": relative(np.sqrt(null))}
+    elif likelihood.dispersed:  # only the weights' total is kept
+        null = np.where(np.isclose(weights, n, rtol=1e-11, atol=0), null, np.nan)
+    setting = _FAMILIES[kind] + (f", theta {likelihood.theta}" if likelihood.theta else "")
+    setting += "" if fit.centred else f", {links.NAMES[likelihood.link]} link with no intercept"
+    return found | {f"null deviances ({setting})": Summary(null, SLACK * (null + weights * (kind in _COUNTS)))}
+
+
+def _total_count(fit: Any) -> Array:
+    """At the mode, it is the total of the fitted means, which is the intercept's curvature, plus its prior's pull."""
+    rows, intercepts = fit.penalty.all_rows(fit.features)[0], fit.solutions[:, 0, -2]
+    precision, target = rows[:, 0] @ rows[:, 0], rows[:, 0] @ rows[:, -1]
+    total = fit.records[:, WEIGHT] - precision + (precision * intercepts - target)
+    accurate = (fit.outcomes[:, STATUS] == OK) & (total > precision / 10 + 0.5)  # a strong prior's pull cancels
+    return np.where(accurate & (not fit.penalty.jeffreys), total, np.nan)
+
+
+def _are_equal(count: Array, total: Array, log_total: Array) -> Array:
+    """Weights are, if their geometric mean is their mean."""
+    return np.asarray(np.abs(log_total / count - np.log(total / count)) < 1e-12)
+
+
+def _of_gaussian(fit: PosteriorFit) -> Summaries:
+    records, features, width = fit.data.records, fit.belief.features, fit.belief.width
+    if isinstance(fit, WidePosteriorFit):  # its records are of y less the prior's mean
+        means, spreads = fit.sample.responses.mean(axis=0)[None], fit.sample.responses.std(axis=0)[None]
+    else:
+        means = records[:, MEAN + features : MEAN + width]
+        spreads = np.hypot.reduce(np.triu(records[:, square_positions(width)[:, features:]], -features), axis=1)
+    equal = _are_equal(records[:, COUNT], records[:, WEIGHT], records[:, LOG_WEIGHT])
+    return of_moments(np.where(equal[:, None], means, np.nan), np.where(equal[:, None], spreads, np.nan))
 
 
 def nature(model: Any, transformed: bool) -> tuple[bool, int, dict[str, Hashable]]:

@@ -13,7 +13,8 @@ from ..data.grouping import is_lone, selected_keys
 from ..data.keys import find
 from ..data.schema import Schema
 from .averaging import arguments_of, ask, keys_of_rows, mix
-from .evidence import Evidence, final_step, read_evidence, require_comparable, where
+from .evidence import Evidence, final_step, read_evidence, read_logs, schema_of
+from .requirements import require_comparable, where
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,8 +25,8 @@ def compare(
 ) -> "Comparison":
     """Weigh models of the same data by their evidence: once, or for each key.
 
-    It refuses models that forget, that saw different rows, weights, keys or targets, or that mix densities with
-    masses. It also refuses a flat or learned prior, unless every model has the same one.
+    It refuses models that forget, whose sizes, keys, targets or summaries show that they saw different data, or that
+    mix densities with masses. It also refuses a flat or learned prior, unless every model has the same one.
 
     Parameters
     ----------
@@ -42,7 +43,7 @@ def compare(
         raise ValueError(f'undefined must be "raise" or "nan", not {undefined!r}.')
     models, weights = dict(models), _read_prior(prior, list(models))
     evidence = {name: read_evidence(name, model) for name, model in models.items()}
-    require_comparable(evidence, models)
+    require_comparable(evidence)
     if undefined == "raise":
         _require_defined(evidence, models, weights)
     return Comparison(models, weights, evidence)
@@ -139,9 +140,8 @@ class Comparison:
         """A row for each key and model: `prior`, `log_evidence`, `log_bayes_factor` and `probability`."""
         columns = {"model": self._names[None], "prior": self._prior[None], "log_evidence": self._logs}
         columns |= {"log_bayes_factor": self._factors, "probability": self._weights}
-        stream = getattr(model := final_step(self.models[self._names[0]]), "_stream", None)
-        schema = getattr(model, "_schema", getattr(stream, "schema", None))
-        layout = Schema(0, None, {}, self._keys is not None, getattr(schema, "key_names", ()))
+        schema = schema_of(final_step(self.models[self._names[0]]))
+        layout = Schema(0, None, {}, self._keys is not None, schema.key_names if schema else ())
         columns = {name: values[:, None] for name, values in columns.items()}
         return tidy.table(layout, self._keys, list(map(str, self._names)), columns).drop(columns="term")
 
@@ -174,7 +174,7 @@ class Comparison:
 
     def _check_call(self, given: dict[str, Any], by: Any, keys: Any) -> None:
         for (name, model), logs in zip(self.models.items(), self._logs.T, strict=True):
-            now = read_evidence(name, model).logs
+            now = read_logs(name, final_step(model))[0]
             if now.shape != logs.shape or not np.allclose(now, logs, rtol=1e-13, atol=0, equal_nan=True):
                 raise ValueError(f"{name!r} has changed since it was compared; call compare again.")
         for what, value in given.items():

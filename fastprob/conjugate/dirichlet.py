@@ -41,6 +41,10 @@ class DirichletCategorical(ExponentialFamily):
         self._codes: dict[Hashable, int] = {label: code for code, label in enumerate(concentration)} if labelled else {}
         super().__init__(concentration=self._labelled(values), **options)
 
+    @property
+    def _classes(self) -> list[Any]:
+        return list(self._codes or range(len(self.parameters["concentration"])))
+
     def _labelled(self, values: Array) -> Any:
         return dict(zip(self._codes, values.tolist(), strict=True)) if self._codes else values
 

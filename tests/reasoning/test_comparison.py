@@ -179,6 +179,10 @@ def glm(family, y, table=X, **options):
     return fp.GLM(family, **{"prior": UNIT} | options).fit(table, y)
 
 
+def by_formula(formula):
+    return Bayes(formula=formula).fit(TABLE.assign(y=np.exp(Y)))
+
+
 PROPER = {"intercept_prior": UNIT}
 REFUSALS = {
     "numbers of rows: 10 and 9": lambda: (coins()["fair"], coins(TOSSES[1:])["bent"]),
@@ -204,6 +208,25 @@ REFUSALS = {
         make_pipeline(StandardScaler().set_output(transform="pandas"), Bayes(Gaussian(precision=0))).fit(TABLE, Y),
     ),
     "different columns": lambda: [Bayes().fit(TABLE.assign(**{name: Y}), name) for name in "yz"],
+    r"\['y'\] and \['log\(y\)'\]": lambda: [by_formula(f"{left} ~ u") for left in ("y", "np.log(y)")],
+    r"\['y'\] and \['z'\]": lambda: (by_formula("y ~ u"), Bayes().fit(TABLE.assign(z=np.exp(Y)), "z")),
+    r"\['I\(u > 0\)'\] and": lambda: [fp.LogisticRegression(formula=f"I(u > {cut}) ~ v").fit(TABLE) for cut in (0, 1)],
+    "takes its keys from": lambda: [
+        fp.LogisticRegression().fit(TABLE.assign(**{name: np.roll(SHOP, n)}), HITS, by=name)
+        for n, name in enumerate("gh")
+    ],
+    "total weights for the key '007'": lambda: [
+        fp.LogisticRegression(pooling="partial").fit(X, HITS, weight, SHOP) for weight in (1, 2)
+    ],
+    "different means:": lambda: [
+        Bayes(missing="drop").fit(np.where(np.arange(120)[:, None] == row, np.nan, X), Y) for row in (0, 1)
+    ],
+    "different standard deviations in column 1": lambda: [
+        Bayes().fit(X, np.c_[Y, scale * (Y - Y.mean())]) for scale in (1, 2)
+    ],
+    "commonest category": lambda: [
+        fp.DirichletCategorical(dict.fromkeys(x, 1)).update(list(x)) for x in ("aabb", "cccd")
+    ],
     "numbers of trials": lambda: [fp.GLM("binomial", prior=UNIT).fit(X, COUNTS % 3 / 2, n) for n in (2, 4)],
     "by pooling": lambda: [fp.GLM(pooling=how).fit(TABLE, Y, by=SHOP) for how in ("partial", "none")],
     "'b' has no evidence.*forgets": lambda: (coins()["fair"], fp.BetaBernoulli(decay=0.9).update(TOSSES)),
@@ -218,6 +241,77 @@ def test_refusals_name_their_cause(message):
     models = dict(zip("ab", REFUSALS[message](), strict=True))
     with pytest.raises(ValueError, match=message):
         fp.compare(models)
+
+
+WIDE = RNG.normal(size=(120, 600))
+NOISE = {"noise_variance": 1.0, **PROPER}
+
+
+def stream(family, *parameters):
+    return lambda rows, y, by: family(*parameters).update(y, by=by)
+
+
+def regression(model, *parameters, table=X, given=None, **options):
+    return lambda rows, y, by: model(*parameters, **options).fit(table[rows], y, by=by, **given or {})
+
+
+def general(family, link=None, **options):
+    return regression(fp.GLM, family, link, UNIT, **options)
+
+
+PAIRS = {
+    "linear": (regression(Bayes), regression(Bayes, table=X[:, :1], given={"sample_weight": 3.0}), Y),
+    "far from zero": (regression(Bayes), regression(Bayes, table=X[:, :1]), Y + 1e9),
+    "no intercept": (regression(Bayes, UNIT, **PROPER), regression(Bayes, UNIT, fit_intercept=False), Y + 1),
+    "wide": (regression(Bayes, UNIT), regression(Bayes, Gaussian(0.1), table=WIDE), Y),
+    "mixture": (regression(Bayes, UNIT), regression(Bayes, GaussianMixture([1, 1], [UNIT, Gaussian(1)])), Y),
+    "normal and linear": (stream(fp.NormalInverseGamma), regression(Bayes, UNIT, **NOISE), Y),
+    "linear and general": (regression(Bayes, UNIT), general("gaussian", given={"sample_weight": 0.1}), Y),
+    "pooled": (lambda rows, y, by: fp.GLM(pooling="partial").fit(TABLE.iloc[rows], y, by=by),) * 2 + (Y,),
+    "gamma": (general("gamma"), general("gamma", table=X[:, :1]), np.exp(Y)),
+    "through the origin": (general("gamma", fit_intercept=False),) * 2 + (np.exp(Y),),
+    "exposure": (general("poisson"), general("poisson", given={"exposure": 2.0}), COUNTS),
+    "rate and Poisson": (stream(fp.GammaPoisson), general("poisson", intercept_prior=Gaussian(1, 9)), COUNTS),
+    "theta": (stream(fp.GammaPoisson), stream(fp.BetaNegativeBinomial, 1, 1, 3), COUNTS),
+    "negative binomial": (general(NegativeBinomial(2)), general(NegativeBinomial(2), table=X[:, :1]), COUNTS),
+    "links": (general("binomial", **PROPER), general("binomial", "probit", **PROPER), HITS),
+    "coin and die": (stream(fp.BetaBernoulli), stream(fp.DirichletCategorical, {1: 1, 0: 1}), HITS),
+    "waits": (stream(fp.GammaExponential), stream(fp.NormalNormal), np.exp(Y)),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "keyed"),
+    [(name, keyed) for name in PAIRS for keyed in (False, True) if name != ("wide" if keyed else "pooled")],
+)
+def test_one_changed_value_is_seen_and_another_order_is_not(name, keyed):
+    (first, second, y), rows = PAIRS[name], np.arange(120)
+    changed = y.copy()
+    changed[y.argmin()] = y.max()
+
+    def fitted(make, rows, y):
+        return make(rows, y[rows], SHOP[rows] if keyed else None)
+
+    fp.compare({"a": fitted(first, rows, y), "b": fitted(second, rows[::-1], y)})
+    with pytest.raises(ValueError, match="saw data with different" + f".*key '{SHOP[y.argmin()]}'" * keyed):
+        fp.compare({"a": fitted(first, rows, y), "b": fitted(second, rows, changed)})
+
+
+@pytest.mark.parametrize("make", [lambda: Bayes(UNIT), lambda: fp.GLM(prior=UNIT)])
+def test_precisions_are_part_of_a_model_and_not_of_its_data(make):
+    weights = np.tile([0.2, 1.8], 60)
+    choices = {"true": weights, "reversed": weights[::-1], "none": None}
+    assert (
+        fp.compare({name: make().fit(X, Y / np.sqrt(weights), each) for name, each in choices.items()}).best == "true"
+    )
+
+
+def test_one_target_may_be_spelled_in_several_ways():
+    logs = fp.compare({0: by_formula("log(y) ~ u"), 1: by_formula("np.log( y ) ~ u"), 2: Bayes().fit(X[:, :1], Y)})
+    assert_allclose(list(logs.probabilities.values()), 1 / 3)
+    named = fp.LogisticRegression().fit(TABLE.assign(y=SHOP), "y")
+    assert fp.compare({0: named, 1: fp.LogisticRegression().fit(X, SHOP)}).probabilities[0] == pytest.approx(0.5)
+    assert fp.compare({0: Bayes().fit(X, Y), 1: Bayes().fit(X, np.float32(Y))}).probabilities[0] == pytest.approx(0.5)
 
 
 def test_a_shared_flat_slope_cancels_whatever_its_units():
