@@ -1,7 +1,7 @@
 """Categorical and text columns as terms."""
 
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 
 import numpy as np
 
@@ -111,6 +111,11 @@ class Categorical:
         term_of = self._grouping.expander(terms - NULL_TERM - 1)  # a null comes out as -1
         for at in range(0, self.rows, 2**16):
             np.add(term_of(at, min(at + 2**16, self.rows)), NULL_TERM + 1, out=codes[at : at + 2**16], casting="unsafe")
+
+
+def with_reference(names: Iterable[Hashable], every_level: bool, centred: bool) -> tuple[Hashable, ...]:
+    """The categorical columns whose first level has no term. With no intercept, the first column stands in for one."""
+    return () if every_level else tuple(names)[not centred :]
 
 
 def encode(

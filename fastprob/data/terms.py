@@ -4,8 +4,6 @@ from collections.abc import Hashable
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
 from . import levels
 from .containers import Array, Column
 from .levels import Categorical, check_text, is_categorical
@@ -35,41 +33,45 @@ class Features:
                 self.categoricals[column.name] = Categorical(column, drop, column.name in declared)
         self.numbers = from_columns([column for column in columns if column.name not in self.categoricals], "X", rows)
 
-    def learn(self, schema: Schema, coding: Coding, present: Array | None) -> tuple[Numeric, Schema]:
-        """X, and the schema with any new levels. Rows that are not `present` bring none."""
-        for column in self.categoricals.values():
-            if column.null_row is not None and present is not None:
-                present &= ~column.nulls()
-        found = {name: column.levels(present) for name, column in self.categoricals.items()}
+    def _levels(self, schema: Schema, present: Array | None) -> dict[Hashable, Array]:
+        """Those of the `present` rows. Text is checked when the schema has none of its levels yet."""
         for name, column in self.categoricals.items():
             if not (column.declared or len(schema.levels.get(name, ()))):
                 if len(column.values) and not isinstance(column.values[0], str):
                     raise ValueError(f"{column.label} was text, though all null, in earlier rows; give it one dtype.")
                 check_text(column.label, column.values, column.rows)
-        if not (schema.formula["terms"] if schema.formula else schema.levels):
-            contrasts = () if coding.every_level or schema.formula else tuple(found)[not coding.centred :]
-            schema = replace(schema, levels=found, contrasts=contrasts)
-            schema.features = 0 if schema.formula else schema.count_terms()
+        return {name: column.levels(present) for name, column in self.categoricals.items()}
+
+    def learn(self, schema: Schema, coding: Coding, present: Array | None) -> tuple[Numeric, Schema]:
+        """X, and the schema with any new levels. Rows that are not `present` bring none."""
         if schema.formula:
-            present = np.ones(self.numbers.shape[0], bool) if present is None else present
-            return self._by_formula(schema, "fixed", present, coding.partial)[:2]
+            from . import formula
+
+            null = formula.null_rows(self, schema.formula, present)
+            present = ~null if present is None else present & ~null
+            found = self._levels(schema, None if present.all() else present)
+            schema = schema if schema.formula["terms"] else replace(schema, levels=found, features=0)
+            return formula.encode(self, schema, "fixed", null, present, coding.partial)[:2]
+        for column in self.categoricals.values():
+            if column.null_row is not None and present is not None:
+                present &= ~column.nulls()
+        found = self._levels(schema, present)
+        if not schema.levels:
+            contrasts = levels.with_reference(found, coding.every_level, coding.centred)
+            schema = replace(schema, levels=found, contrasts=contrasts)
+            schema.features = schema.count_terms()
         schema = schema.with_levels(found)
         return levels.encode(self.numbers, self.categoricals, schema, "ignore")[0], schema
 
     def read(self, schema: Schema, unseen: str) -> tuple[Numeric, bool]:
         """X, and whether its null rows are to be passed over, as those of an unseen level may be."""
         if schema.formula:
-            X, _, voided = self._by_formula(schema, unseen, None, False)
+            from . import formula
+
+            null = formula.null_rows(self, schema.formula, None)
+            X, _, voided = formula.encode(self, schema, unseen, null, None, False)
         else:
             X, voided = levels.encode(self.numbers, self.categoricals, schema, unseen)
-        if voided and not self.drop:
-            check_values(self.numbers, drop=False)
+            if voided and not self.drop:
+                check_values(self.numbers, drop=False)
         return X, self.drop or voided
-
-    def _by_formula(
-        self, schema: Schema, unseen: str, present: Array | None, partial: bool
-    ) -> tuple[Numeric, Schema, bool]:
-        from . import formula
-
-        check_values(self.numbers, self.drop)
-        return formula.encode(self.numbers, self.categoricals, schema, unseen, present, partial)

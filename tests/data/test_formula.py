@@ -3,6 +3,7 @@ import tracemalloc
 import zipfile
 from functools import reduce
 
+import formulaic
 import numpy as np
 import pandas as pd
 import pytest
@@ -115,8 +116,14 @@ def test_the_schemas_of_parts_unite():
         ("y ~ x | g", "use by="),
         ("y ~ I(x - np.mean(x))", r"it holds np.mean\(x\)"),
         ("y ~ I(x.shift())", "a term may use only"),
+        ("y ~ Q('x', print(1))", "a term may use only"),
+        ("y ~ exp10(x)", "a term may use only"),
+        ("y ~ town:log(town)", "Cannot work out the formula"),
+        ("y ~ scale(log(small * 0))", r"infinity \(-inf\) in column 'log\(small \* 0\)', row 0"),
+        ("y ~ center(log(center(z)))", "NaN in every row"),
         ("y ~ np.log(x)", r"NaN or null in column 'np.log\(x\)'"),
         ("scale(y) ~ x", "depends on all the rows"),
+        ("I(2 * center(y)) ~ x", "depends on all the rows"),
         ("y ~ 1", "0 feature"),
         ("x", "requires y"),
         (3, "must be text"),
@@ -191,3 +198,59 @@ def test_a_vast_interaction_is_refused():
     table = pd.DataFrame({"a": np.arange(400), "b": pd.Categorical(np.arange(400)), "y": 1.0})
     with pytest.raises(ValueError, match=r"C\(a\):b has about 160,000 terms"):
         fp.Ridge(formula="y ~ C(a):b").fit(table)
+
+
+@pytest.mark.parametrize(
+    "right",
+    [
+        "center(log(x))",
+        "scale(np.sqrt(x)):town",
+        "bs(log(x), df=4)",
+        "poly(z, 2) + log(x)",
+        "I(log(x) > 0)",
+        "C(np.floor(np.sqrt(x)))",
+        "log(x) * sign",
+    ],
+)
+def test_a_row_where_a_calculation_is_nan_counts_as_null(right):
+    table = TABLE.assign(sign=np.where(TABLE.x < 0, "minus", TABLE.town))
+    kept, strict = table.x > 0, fp.Ridge(formula=f"y ~ {right}")
+    model, message = fp.Ridge(formula=f"y ~ {right}", missing="drop").fit(table), rf"\(x\)+', row {kept.argmin()}\."
+    with pytest.raises(ValueError, match=message):
+        strict.fit(table)
+    assert_allclose(model.coef_, strict.fit(table[kept]).coef_, atol=1e-12)
+    assert_allclose(model.predict(table, unseen="nan")[kept], strict.predict(table[kept]))
+    assert np.isnan(model.predict(table, unseen="nan")[~kept]).all()
+    with pytest.raises(ValueError, match=message):
+        strict.predict(table, unseen="nan")
+    assert_allclose(strict.fit(table, sample_weight=kept).coef_, model.coef_, atol=1e-12)
+
+
+def test_a_nan_that_the_formula_handles_drops_no_row():
+    formula = "y ~ center(np.where(x > 0, log(x), 0)) + np.where(x > 0, log(x) > 1, 0) + np.isnan(log(x))"
+    assert fp.Ridge(formula=formula).fit(TABLE).n_obs_ == N
+    assert fp.LogisticRegression(formula="I(log(x) > 0) ~ z", missing="drop").fit(TABLE).n_obs_ == (TABLE.x > 0).sum()
+
+
+@pytest.mark.filterwarnings("ignore:.*rank.deficient")
+@pytest.mark.parametrize("centred", [True, False])
+@pytest.mark.parametrize("make", [fp.Ridge, fp.LinearRegression])
+@pytest.mark.parametrize(
+    "right", ["x * town + z", "town * C(g) * log(z)", "town:C(g) + I(x > 0):`a b`", "x:C(g):z + one * x + town:one"]
+)
+def test_interactions_are_formulaics(right, make, centred):
+    table = TABLE.assign(**{"a b": np.where(TABLE.small > 50, "u", "v"), "one": "k"})
+    model = make(formula=f"y ~ {right}", fit_intercept=centred).fit(table)
+    text = right if centred else f"0 + {right}"
+    matrix = formulaic.model_matrix(text, table, ensure_full_rank=make is not fp.Ridge).iloc[:, int(centred) :]
+    assert list(model.terms_) == list(matrix)
+    assert_allclose(model.coef_, make(fit_intercept=centred).fit(matrix.to_numpy(float), table.y).coef_, atol=1e-9)
+
+
+@pytest.mark.parametrize("right", ["town", "x * town", "center(x) + town"])
+def test_a_level_that_formulaic_would_skip_is_refused(right):
+    table = TABLE.assign(town=TABLE.town.replace("ayr", "__other__"))
+    with pytest.raises(ValueError, match="'__other__', but in a formula"):
+        fp.Ridge(formula=f"y ~ {right}").fit(table)
+    reference, plain = (fp.LinearRegression(formula=f"y ~ {right}").fit(each) for each in (table, TABLE))
+    assert_allclose(reference.coef_, plain.coef_)
