@@ -15,10 +15,9 @@ from .data.containers import Array
 from .data.entries import gap
 from .data.numeric import Numeric, check_values
 from .parallel import get_num_threads, share
-from .rows import IN_ORDER
+from .rows import IN_ORDER, ONE_MODEL
 
 _NO_ENTRIES = Entries(NO_STARTS, np.empty(0, np.int32), NO_VALUES, 0)
-_ONE_MODEL = np.empty(0, np.int64)
 _PIECE_VALUES, _MOST_PIECES = 2**17, 64
 
 
@@ -64,7 +63,7 @@ class Design:
             record, solution = np.zeros((1, MEAN + width)), np.zeros((1, 1, width + 2))
             record[0, MEAN:], solution[..., :width] = self.origin[self.dense_terms], slopes[self.dense_terms]
             solution[..., -1], source = level, describe(self.dense.blocks, False, self.drop)[0]
-            share(predict, (firsts, lasts), (_ONE_MODEL, record, solution, True, out[:, None], source, IN_ORDER), cost)
+            share(predict, (firsts, lasts), (ONE_MODEL, record, solution, True, out[:, None], source, IN_ORDER), cost)
         if self.X.entries:
             share(
                 kernels.add_times, (firsts, lasts), (np.concatenate([(np.nan, 0.0), slopes]), out, *self.entries), cost

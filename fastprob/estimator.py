@@ -25,7 +25,7 @@ from .data.schema import Schema
 from .data.terms import Coding
 from .design import Design
 from .fit import Fit
-from .rows import Rows
+from .rows import ONE_MODEL, Rows
 from .status import name_statuses
 from .storage import Saveable
 
@@ -33,7 +33,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Unseen: TypeAlias = Literal["raise", "nan"]
-_ONE_MODEL = np.empty(0, np.int64)
 
 
 def check_number(name: str, value: Any, allowed: Callable[[Any], bool], meaning: str) -> float:
@@ -151,7 +150,7 @@ class LinearModel(Estimator):
         check_unseen(unseen := unseen or self.unseen)
         fit, found = fitted
         if batch.grouping is None or found is None:
-            return fit, _ONE_MODEL
+            return fit, ONE_MODEL
         proper = fit.shrinks_to_zero and not fit.centred
         if (new := found < 0).any() and unseen == "raise" and not proper:
             raise unseen_key(batch.grouping.keys[new])

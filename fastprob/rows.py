@@ -21,6 +21,7 @@ from .data.numeric import Numeric, check_values
 from .parallel import WORTH_SHARING, run_one, share
 
 IN_ORDER, ZERO = np.empty(0, np.uint32), np.zeros(1, np.int64)
+ONE_MODEL = np.empty(0, np.int64)  # in place of each row's model, where all use the first
 _PIECE_VALUES = 2**16
 _DESIGN_COST = 2e7  # the products in panels that take as long as setting up one group's design
 

@@ -15,13 +15,13 @@ from ..limits import require_room
 from ..linear.posterior import Belief, PosteriorFit
 from ..passes import reduce_to_factors
 from ..priors import Gaussian
+from ..rows import ONE_MODEL
 from ..soundness import require
 from .basis import Basis
 from .choice import has_few_rows
 from .matrix import Matrix
 from .sample import Sample, attempt, read_terms
 
-_ONE_MODEL = np.empty(0, np.int64)
 _ROWS_AT_ONCE = 4096
 
 
@@ -77,7 +77,7 @@ class WidePosteriorFit(PosteriorFit):
     def _leverages_of(self, X: Matrix) -> Array:
         coordinates, outside = self.basis.locate(X)
         batch = read_terms(np.nan_to_num(coordinates), np.ones(X.rows))
-        return np.asarray(self.small.leverages(batch, _ONE_MODEL) + outside * self._prior_variance)
+        return np.asarray(self.small.leverages(batch, ONE_MODEL) + outside * self._prior_variance)
 
     def leverages(self, batch: Batch, models: Array) -> Array:
         if not batch.rows:
