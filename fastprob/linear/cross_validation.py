@@ -1,17 +1,15 @@
 """RidgeCV and LassoCV."""
 
 import numbers
-from collections.abc import Callable
 from dataclasses import asdict
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from fastprob_kernels.statistic import COUNT, MEAN, WEIGHT, body, record_size
+from fastprob_kernels.statistic import COUNT, WEIGHT, body, record_size
 from fastprob_kernels.status import NOT_CONVERGED, OK, RANK, STATUS
-from fastprob_kernels.validation import diagonalise, held_out_errors, leave_one_out
 
 from ..data.batch import Batch, Missing
 from ..data.containers import Array
@@ -19,10 +17,8 @@ from ..data.numeric import Numeric
 from ..data.schema import Schema
 from ..estimator import LinearModel, Unseen
 from ..fit import invert_records
-from ..moments import square_positions
-from ..parallel import share
-from ..passes import reduce_to_factors, solve_cost
-from ..rows import Rows, in_pieces
+from ..passes import reduce_to_factors
+from ..rows import Rows
 from ..status import warn_of
 from ..storage import require
 from ..wide import validation
@@ -34,6 +30,7 @@ from .base import GaussianLinearModel
 from .elastic import Problem, SparseFit, check_alphas, check_max_iter
 from .fit import LeastSquaresFit, solve
 from .folds import reduce_folds
+from .held_out import choose, fold_errors, left_out_errors, mean_of_known, r_squared_of_folds, require_squares
 from .lasso import SparseModel
 
 
@@ -47,61 +44,6 @@ class Search(NamedTuple):
     records: Array
     solutions: Array
     outcomes: Array
-
-
-def _mean_of_known(values: Array) -> Array:
-    """Over the folds, on the last axis. NaN if there are none."""
-    with np.errstate(invalid="ignore"):
-        return np.asarray(np.nansum(values, axis=-1) / np.count_nonzero(~np.isnan(values), axis=-1))
-
-
-def _choose(alphas: Array, scores: Array) -> Array:
-    """The place of each model's first best score, to rounding; where there is none, of its strongest penalty."""
-    unknown = np.isnan(scores)
-    top = np.where(unknown, -np.inf, scores).max(axis=1, keepdims=True)
-    best = (scores >= top - 1e-11 * np.abs(top)).argmax(axis=1)
-    return np.asarray(np.where(unknown.all(axis=1), alphas.argmax(axis=1), best))
-
-
-def _require_squares(records: Array, schema: Schema) -> None:
-    """Scores that overflowed, or all came to zero, would choose an alpha at random."""
-    outputs = np.abs(_output_columns(records, schema)).max(axis=1)
-    if np.abs(records[:, MEAN:]).max(initial=0) > 1e150 or ((outputs > 0) & (outputs < 1e-150)).any():
-        raise ValueError(
-            "X or y has values whose squares overflow or vanish, so errors cannot be scored; rescale them."
-        )
-
-
-def _output_columns(records: Array, schema: Schema) -> Array:
-    """Of the factors."""
-    return np.triu(records[..., square_positions(schema.width)[:, schema.features :]], -schema.features)
-
-
-def _fold_errors(
-    fit: Callable[[Array, Array], tuple[Array, Array]],
-    trains: Array,
-    tests: Array,
-    alphas: Array,
-    schema: Schema,
-    centred: bool,
-) -> tuple[Array, Array]:
-    """Mean squared errors by model, output, alpha and fold, and which models had a fit that did not converge.
-
-    fit(records, their alphas) gives solutions and outcomes. It sees a slice at a time, as they may be very many.
-    """
-
-    def score(trains: Array, tests: Array, alphas: Array, errors: Array, stalled: Array) -> int:
-        solutions, outcomes = fit(trains, alphas)
-        stalled[:] = (outcomes[..., STATUS] == NOT_CONVERGED).any(axis=1)
-        solutions = solutions.reshape(len(trains), errors.shape[1], schema.features + 2)
-        return held_out_errors(trains, tests, solutions, errors, centred, schema.width)
-
-    (count, folds, size), steps, outputs = tests.shape, alphas.shape[1], schema.width - schema.features
-    errors, stalled = np.empty((count * folds, steps * outputs)), np.empty(count * folds, bool)
-    arrays = trains.reshape(-1, size), tests.reshape(-1, size), alphas.repeat(folds, axis=0), errors, stalled
-    share(score, arrays, (), steps * outputs * solve_cost(schema.width))
-    by_model = errors.reshape(count, folds, steps, outputs).transpose(0, 3, 2, 1)
-    return by_model, np.asarray(stalled.reshape(count, folds).any(axis=1))
 
 
 class _CrossValidated(RegressorMixin, LinearModel):  # type: ignore[misc]
@@ -194,15 +136,8 @@ class _CrossValidated(RegressorMixin, LinearModel):  # type: ignore[misc]
         keys = state["keys"] if schema.grouped else None
         count, (_, steps, folds) = 1 if keys is None else len(keys), search.errors.shape
         solution = schema.width - schema.features, schema.features + 2
-        shapes = (
-            (steps,),
-            (steps, folds),
-            (),
-            (),
-            ((body if "wide" in state else record_size)(schema.width),),
-            solution,
-            (3,),
-        )
+        record = (body if "wide" in state else record_size)(schema.width)
+        shapes = (steps,), (steps, folds), (), (), (record,), solution, (3,)
         for array, shape in zip(search, shapes, strict=True):
             require(array, np.int64 if array is search.outcomes else float, (count, *shape))
         centred = bool(state["centred"])
@@ -239,41 +174,25 @@ class _TunedRidgeFit(LeastSquaresFit):
 
 
 def _solve_ridges(records: Array, alphas: Array, schema: Schema, centred: bool) -> tuple[Array, Array]:
-    """As `Problem.solve`, for alphas that take few distinct values."""
-    solutions = np.empty((*alphas.shape, schema.width - schema.features, schema.features + 2))
-    outcomes = np.empty((*alphas.shape, 3), np.int64)
-    for step, column in enumerate(alphas.T):
-        for alpha in np.unique(column):
-            own = np.flatnonzero(column == alpha)
-            solved = solve(records.take(own, 0), schema.features, schema.width, alpha, centred)
-            solutions[own, step], outcomes[own, step] = solved[:2]
+    """Solutions and outcomes, for an alpha to each record. They take few distinct values."""
+    solutions = np.empty((len(records), schema.width - schema.features, schema.features + 2))
+    outcomes = np.empty((len(records), 3), np.int64)
+    for alpha in np.unique(alphas):
+        own = np.flatnonzero(alphas == alpha)
+        solutions[own], outcomes[own], _ = solve(records.take(own, 0), schema.features, schema.width, alpha, centred)
     return solutions, outcomes
 
 
-def _left_out_errors(rows: Rows, records: Array, alphas: Array, features: int, centred: bool) -> Array:
-    """The second pass: ridge's leave-one-out mean squared errors, as `_fold_errors` would give one fold's."""
-    outputs, spectra = rows.width - features, np.empty((len(records), features, rows.width + 1))
-    share(diagonalise, (records, spectra), (alphas.min(), centred, rows.width), 20 * solve_cost(rows.width))
+def _ridge_fold_errors(trains: Array, tests: Array, alphas: Array, schema: Schema, centred: bool) -> Array:
+    """One alpha at a time, as none helps the next, and a task that Ctrl-C leaves behind is then one solve."""
 
-    def reduce(pieces: Rows, groups: Array | slice) -> Array:
-        errors = np.empty((len(pieces.starts), len(alphas) * outputs))
-        whole = records, spectra, alphas - alphas.min(), centred
-        pieces.run(leave_one_out, (np.arange(len(records))[groups], errors), whole, effort=3 + len(alphas) // 4)
-        return errors
+    def fit(alpha: float, records: Array, _: Array) -> tuple[Array, Array]:
+        solutions, outcomes = solve(records, schema.features, schema.width, alpha, centred)[:2]
+        return solutions, outcomes[:, None]
 
-    def merge(groups: Array, others: Array, errors: Array) -> int:
-        np.add.at(errors, groups, others)
-        return 0
-
-    return in_pieces(rows, reduce, merge).reshape(len(records), len(alphas), outputs, 1).transpose(0, 2, 1, 3)
-
-
-def _r_squared(errors: Array, tests: Array, schema: Schema) -> Array:
-    """By model, alpha and fold. As in scikit-learn, a constant output scores 0 or 1, and a single row has no score."""
-    variances = (_output_columns(tests, schema) ** 2).sum(axis=2).swapaxes(1, 2)[:, :, None]
-    with np.errstate(divide="ignore", invalid="ignore"):
-        scores = np.where(variances > 0, 1 - errors / variances, 1 - np.sign(errors)).mean(axis=1)
-    return np.where(tests[:, None, :, COUNT] > 1, scores, np.nan)
+    one_step = np.empty((len(tests), 1))
+    each = [fold_errors(partial(fit, alpha), trains, tests, one_step, schema, centred)[0] for alpha in alphas]
+    return np.concatenate(each, axis=2)
 
 
 class RidgeCV(_CrossValidated):
@@ -313,27 +232,24 @@ class RidgeCV(_CrossValidated):
         if self.cv is None and not given.all():
             raise ValueError("alphas must be above 0 for leave-one-out; give cv= to try 0 as well.")
 
-        def fit(records: Array, alphas: Array) -> tuple[Array, Array]:
-            return _solve_ridges(records, alphas, schema, centred)
-
         alphas = np.tile(given, (1 if batch.keys is None else len(batch.keys), 1))
         if self.cv is None:
             records = reduce_to_factors(rows := Rows(batch, outputs))
-            errors, tests = _left_out_errors(rows, records, given, schema.features, centred), records[:, None]
+            errors, tests = left_out_errors(rows, records, given, schema.features, centred), records[:, None]
         else:
             records, trains, tests = reduce_folds(batch, outputs, self.cv)
-            errors = _fold_errors(fit, trains, tests, alphas, schema, centred)[0]
-        _require_squares(records, schema)
+            errors = _ridge_fold_errors(trains, tests, given, schema, centred)
+        require_squares(records, schema)
         squares = errors.mean(axis=1)
-        ranking = scores = -_mean_of_known(squares)
-        if self.scoring is self.cv is None:
+        ranking = scores = -mean_of_known(squares)
+        if self.scoring is self.cv is None:  # scikit-learn divides by the number of rows, not by their weight
             scores = scores * (records[:, WEIGHT] / np.maximum(records[:, COUNT], 1))[:, None]
         elif self.scoring != "neg_mean_squared_error":
-            scores = _mean_of_known(_r_squared(errors, tests, schema))
+            scores = mean_of_known(r_squared_of_folds(errors, tests, schema))
             ranking = np.where(np.isnan(scores).all(axis=1, keepdims=True), ranking, scores)  # for folds of one row
-        best = np.arange(len(alphas)), _choose(alphas, ranking)
-        solutions, outcomes = fit(records, alphas[best][:, None])
-        return Search(alphas, squares, alphas[best], scores[best], records, solutions[:, 0], outcomes[:, 0])
+        best = np.arange(len(alphas)), choose(alphas, ranking)
+        solutions, outcomes = _solve_ridges(records, alphas[best], schema, centred)
+        return Search(alphas, squares, alphas[best], scores[best], records, solutions, outcomes)
 
     def _fit_of(self, search: Search, keys: Array | None, centred: bool) -> LeastSquaresFit:
         return _TunedRidgeFit(search, keys, centred)
@@ -382,11 +298,11 @@ class LassoCV(_CrossValidated, SparseModel):
         outputs, schema = batch.read_outputs(first=True), batch.schema
         problem = Problem(schema.features, schema.width, bool(self.fit_intercept), 1.0, check_max_iter(self.max_iter))
         records, trains, tests = reduce_folds(batch, outputs, 5 if self.cv is None else self.cv)
-        _require_squares(records, schema)
+        require_squares(records, schema)
         alphas = problem.grid(records, self.alphas, self.eps)
-        errors, stalled = _fold_errors(problem.solve, trains, tests, alphas, schema, problem.centred)
-        scores = -_mean_of_known(squares := errors.mean(axis=1))
-        best = np.arange(len(alphas)), _choose(alphas, scores)
+        errors, stalled = fold_errors(problem.solve, trains, tests, alphas, schema, problem.centred)
+        scores = -mean_of_known(squares := errors.mean(axis=1))
+        best = np.arange(len(alphas)), choose(alphas, scores)
         solutions, outcomes = (part[:, 0] for part in problem.solve(records, alphas[best][:, None]))
         outcomes[:, STATUS] = np.minimum(outcomes[:, STATUS], np.where(stalled, NOT_CONVERGED, OK))
         return Search(alphas, squares, alphas[best], scores[best], records, solutions, outcomes)
@@ -404,8 +320,8 @@ class LassoCV(_CrossValidated, SparseModel):
         alphas, limit = validation.grid(sample, self.alphas, self.eps, 1.0), check_max_iter(self.max_iter)
         pairs = validation.splits(batch, outputs, 5 if self.cv is None else self.cv)
         errors, stalled = validation.lasso_errors(sample, pairs, alphas, limit)
-        scores = -_mean_of_known(errors)
-        best = _choose(alphas[None], scores[None])
+        scores = -mean_of_known(errors)
+        best = choose(alphas[None], scores[None])
         (solved,) = elastic_path(sample, alphas[best], 1.0, limit)
         if stalled:
             solved.outcomes[:, STATUS] = NOT_CONVERGED
