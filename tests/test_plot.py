@@ -91,6 +91,9 @@ def test_rolling_slopes_of_one_key(rng):
     result = fp.rolling_regression(X, y, window=10, by=by)
     ax = fp.plot.rolling_coefficients(result, days, rows=by == 1)
     assert_allclose(ax.lines[1].get_ydata(), result.coef[1::2, 1])
+    last = fp.LinearRegression().fit(X[61::2], y[61::2]).summary().iloc[1]
+    band = ax.collections[0].get_paths()[0].vertices
+    assert_allclose(np.unique(band[band[:, 0] == band[:, 0].max(), 1]), [last.ci_low, last.ci_high])
 
 
 def test_calibration_counts_each_bin():
