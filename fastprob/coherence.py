@@ -8,6 +8,7 @@ import numpy as np
 from scipy.optimize import linprog
 
 from .data.containers import Array, check_alignment
+from .data.named import one_for_each
 
 _ROUNDING = 1e-9  # a smaller loss does not count
 _SOLVER = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
@@ -59,7 +60,7 @@ def dutch_book(events: Any, beliefs: Any, *, outcomes: Any = None) -> Coherence:
 
     # Any belief at all agrees with a distribution that gives its condition no probability. So those beliefs are tried
     # again by themselves, supposing that one of their conditions holds. Rare conditions join them, for accuracy.
-    distributions, doubtful = [], np.ones(len(prices), bool)
+    distribution, doubtful = None, np.ones(len(prices), bool)
     while doubtful.any():
         live, stakes = stands[doubtful].any(axis=0), np.zeros(len(prices))
         bets = np.ix_(doubtful, live)
@@ -68,14 +69,15 @@ def dutch_book(events: Any, beliefs: Any, *, outcomes: Any = None) -> Coherence:
         if (loss := -gains[live].max()) > _ROUNDING:
             shown = dict(zip(events, stakes.tolist(), strict=True)) if named else stakes
             return Coherence(False, None, shown, dict(zip(outcomes, gains.tolist(), strict=True)), float(loss))
-        distributions.append(chances := np.zeros(len(outcomes)))
+        chances = np.zeros(len(outcomes))
         try:
             chances[live] = _agreeing(payoffs[bets], stands[bets], max(loss, 0.0))
         except ValueError:  # the solver takes a payoff as small as the rounding for zero
             chances[live] = _agreeing(payoffs[bets], stands[bets], max(loss, 0.0) + 2 * _ROUNDING)
+        distribution = distribution or dict(zip(outcomes, chances.tolist(), strict=True))
         conditions = stands @ chances
         doubtful &= conditions < 1e-3 * conditions[doubtful].max()
-    return Coherence(True, dict(zip(outcomes, distributions[0].tolist(), strict=True)))
+    return Coherence(True, distribution)
 
 
 def _least_ceiling(under: Array, bounds: tuple[float, float], **constraints: Any) -> Array:
@@ -105,14 +107,7 @@ def _agreeing(payoffs: Array, stands: Array, slack: float) -> Array:
 def _read_beliefs(beliefs: Any, names: list[Hashable]) -> Array:
     if not names:
         raise ValueError("events is empty.")
-    if hasattr(beliefs, "keys"):
-        if set(beliefs.keys()) != set(names):
-            raise ValueError(f"beliefs names {list(beliefs.keys())}, but the events are {names}.")
-        beliefs = [beliefs[name] for name in names]
-    try:
-        prices = np.array(beliefs, float)
-    except (TypeError, ValueError):
-        prices = np.empty(0)
+    prices = one_for_each(beliefs, names, "beliefs", "events")
     if prices.shape != (len(names),) or not np.isfinite(prices).all():
         raise ValueError(f"beliefs must be a finite number for each of the {len(names)} events, not {beliefs!r}.")
     return prices

@@ -22,7 +22,8 @@ from ..distributions import (
     is_discrete,
     side_by_side,
 )
-from .evidence import final_step, is_regression
+from ..pipelines import as_final_step_sees, final_step
+from .evidence import is_regression
 
 
 def arguments_of(name: Hashable, model: Any, given: dict[str, Any]) -> dict[str, Any]:
@@ -31,9 +32,7 @@ def arguments_of(name: Hashable, model: Any, given: dict[str, Any]) -> dict[str,
     own = {what: value for what, value in own.items() if value is not None}
     if "X" not in own and is_regression(final_step(model)):
         raise ValueError(f"{name!r} is a regression, so its predictive needs X.")
-    while "X" in own and hasattr(model, "named_steps"):
-        own["X"], model = model[:-1].transform(own["X"]) if len(model) > 1 else own["X"], model[-1]
-    return own
+    return own | ({"X": as_final_step_sees(model, own["X"])} if "X" in own else {})
 
 
 def keys_of_rows(models: dict[Hashable, Any], arguments: dict[Hashable, dict[str, Any]], by: Any) -> Array:

@@ -15,6 +15,7 @@ from ..data.containers import Array
 from ..data.grouping import selected_keys
 from ..data.schema import Schema
 from ..distributions import is_discrete
+from ..pipelines import final_step, transforms
 from ..storage import Saveable
 from .responses import Summaries, Summary, of_family
 
@@ -37,15 +38,6 @@ class Evidence(NamedTuple):
     discrete: bool | None
     outputs: int | None
     arbitrary: dict[str, Hashable]  # the parts of the prior that are flat or learned: in words, and exactly
-
-
-def final_step(model: Any) -> Any:
-    """The model itself, or the one that ends a scikit-learn pipeline."""
-    return final_step(model.steps[-1][1]) if hasattr(model, "named_steps") else model
-
-
-def _transforms(model: Any) -> bool:
-    return hasattr(model, "named_steps") and (len(model.steps) > 1 or _transforms(model.steps[-1][1]))
 
 
 def is_regression(model: Any) -> bool:
@@ -81,7 +73,7 @@ def read_logs(name: Hashable, model: Any) -> tuple[Array, Array | None, Array]:
 
 
 def read_evidence(name: Hashable, model: Any) -> Evidence:
-    transformed, model = _transforms(model), final_step(model)
+    transformed, model = transforms(model), final_step(model)
     logs, keys, order = read_logs(name, model)
     rows = model.count() if callable(getattr(model, "count", None)) else getattr(model, "n_obs_", None)
     sizes: tuple[Any, Any, Any]
@@ -140,7 +132,7 @@ def _nature(model: Any) -> Nature:
     discrete = getattr(model, "discrete", None)
     if not isinstance(model, ExponentialFamily):
         return discrete, None, {}
-    outputs = getattr(model, "_size", 1)
+    outputs = model._size
     blank = np.zeros(model._shape(Schema(outputs, None, {}, False))[1])
     with suppress(NotImplementedError):
         discrete = is_discrete(model.predictive_distribution(*model._updated(blank)))

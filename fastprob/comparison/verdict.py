@@ -11,9 +11,11 @@ from ..data import tidy
 from ..data.containers import Array
 from ..data.grouping import is_lone, selected_keys
 from ..data.keys import find
+from ..data.named import one_for_each
 from ..data.schema import Schema
+from ..pipelines import final_step
 from .averaging import arguments_of, ask, keys_of_rows, mix
-from .evidence import Evidence, final_step, read_evidence, read_logs, schema_of
+from .evidence import Evidence, read_evidence, read_logs, schema_of
 from .requirements import require_comparable, where
 
 if TYPE_CHECKING:
@@ -50,14 +52,7 @@ def compare(
 
 
 def _read_prior(prior: Any, names: list[Hashable]) -> Array:
-    if hasattr(prior, "keys"):
-        if set(prior.keys()) != set(names):
-            raise ValueError(f"prior names {list(prior.keys())}, but the models are {names}.")
-        prior = [prior[name] for name in names]
-    try:
-        weights = np.ones(len(names)) if prior is None else np.array(prior, float)
-    except (TypeError, ValueError):
-        weights = np.empty(0)
+    weights = np.ones(len(names)) if prior is None else one_for_each(prior, names, "prior", "models")
     if weights.shape != (len(names),) or not ((weights >= 0).all() and 0 < weights.sum() < np.inf):
         raise ValueError(
             f"prior must be a finite weight of 0 or more for each of the {len(names)} models, not all 0; got {prior!r}."

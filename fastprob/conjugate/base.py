@@ -123,10 +123,8 @@ class ExponentialFamily(ObservationStream):
         return tau + more_tau, nu + more_nu
 
     def _evidence(self, records: Array) -> Any:
-        gain = self.log_normaliser(*self._updated(records)) - self.log_normaliser(
-            *self._updated(np.zeros(records.shape[-1]))
-        )
-        return gain + self._log_base(records)
+        before, after = self._updated(np.zeros(records.shape[-1])), self._updated(records)
+        return self.log_normaliser(*after) - self.log_normaliser(*before) + self._log_base(records)
 
     def _log_base(self, records: Array) -> Any:
         return records[..., LOG_BASE]

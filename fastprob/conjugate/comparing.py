@@ -98,6 +98,6 @@ def maximise_evidence(
         return float(-shares @ type(family)(**parameters_at(point))._evidence(distinct))
 
     # Keys that differ by chance alone would drive the prior's strength to infinity, so the search is bounded.
-    options = {"ftol": 1e-14, "gtol": 1e-7, "finite_diff_rel_step": None, "maxfun": 10**6}
+    options = {"ftol": 1e-14, "gtol": 1e-7, "maxfun": 10**6}
     best = minimize(loss, np.zeros(size), method="L-BFGS-B", jac="3-point", bounds=[(-14, 14)] * size, options=options)
     return dict(type(family)(**parameters_at(best.x)).parameters)

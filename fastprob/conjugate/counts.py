@@ -47,10 +47,8 @@ class _Beta(ExponentialFamily):
         successes, failures = (part.sum() + 0.5 for part in self._data(records))
 
         def parameters_at(point: Array) -> dict[str, Any]:
-            log_odds, strength = (
-                np.log(successes / failures) + point[0],
-                np.exp(point[1]) * (1 + (successes + failures) / min(successes, failures)),
-            )
+            log_odds = np.log(successes / failures) + point[0]
+            strength = np.exp(point[1]) * (1 + (successes + failures) / min(successes, failures))
             return {**self.parameters, "a": strength * expit(log_odds), "b": strength * expit(-log_odds)}
 
         return maximise_evidence(self, records, parameters_at, 2)
@@ -114,20 +112,20 @@ class BetaBernoulli(_Beta):
         return self
 
     def _current(self) -> Stream | None:
+        """The stream, once it has been told of the tallies."""
         if (stream := self._stream) is None:
             return None
         with stream:
             tallies, self._tallies = self._tallies, {}
-            if len(tallies) <= 16:
+            if len(tallies) <= 16:  # one by one is quicker than a merge
                 for key, tally in tallies.items():
                     slot, events = stream.slot(key, create=True), tally.successes + tally.failures
                     add_to(stream.lines[slot], (tally.successes, tally.failures, 0.0), 1.0, 1.0, events)
             else:
                 keys, picks = selected_keys(list(tallies))
                 records = np.zeros((len(keys), stream.size))
-                records[picks, TAU], records[picks, NU] = np.transpose(
-                    [(t.successes, t.failures) for t in tallies.values()]
-                )
+                records[picks, TAU] = [tally.successes for tally in tallies.values()]
+                records[picks, NU] = [tally.failures for tally in tallies.values()]
                 records[:, WEIGHT] = records[:, TAU] + records[:, NU]
                 stream.add(Stream(stream.algebra, stream.width, stream.schema, stream.settings, keys, records))
         return stream

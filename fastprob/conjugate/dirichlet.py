@@ -9,6 +9,7 @@ from scipy.special import gammaln, softmax
 
 from ..data.batch import Batch
 from ..data.containers import Array, as_frame
+from ..data.events import one_value
 from ..data.grouping import Grouping
 from ..data.keys import key_columns, plain_values, show
 from ..data.schema import Schema
@@ -58,20 +59,19 @@ class DirichletCategorical(ExponentialFamily):
         return super().update(x, sample_weight, by, time, **extras)
 
     def _summarise(self, X: Any, given: dict[str, Any], schema: Schema | None) -> Stream | None:
-        x = X
-        table: Any = as_frame(x, "x") if self._codes else None
-        if table is not None and len(table.shape) == 2:
-            roles = [[role] if isinstance(role, str) else role for role in given.values()]
-            named = {name for role in roles if isinstance(role, list) for name in role if isinstance(name, str)}
-            if len(rest := [name for name in table.columns if name not in named]) == 1:  # a column of labels
-                x, given = table[rest[0]], {name: _column(table, role) for name, role in given.items()}
-        if self._codes and len(frame.shape if (frame := as_frame(x, "x")) is not None else plain_values(x).shape) == 1:
-            grouping = Grouping(key_columns(x, "x"))
-            if unknown := [label for label in grouping.keys if label not in self._codes]:
-                raise ValueError(f"x holds the label {show(unknown[0])}, but the categories are {list(self._codes)}.")
-            codes = grouping.expand(np.array([self._codes[label] for label in grouping.keys], int))
-            x = np.where(codes < 0, np.nan, codes)
-        return super()._summarise(x, given, schema)
+        if self._codes:
+            X, given = _without_table(X, given)
+            if len(frame.shape if (frame := as_frame(X, "x")) is not None else plain_values(X).shape) == 1:
+                X = self._coded(X)
+        return super()._summarise(X, given, schema)
+
+    def _coded(self, labels: Any) -> Array:
+        """NaN for a null."""
+        grouping = Grouping(key_columns(labels, "x"))
+        if unknown := [label for label in grouping.keys if label not in self._codes]:
+            raise ValueError(f"x holds the label {show(unknown[0])}, but the categories are {list(self._codes)}.")
+        codes = grouping.expand(np.array([self._codes[label] for label in grouping.keys], int))
+        return np.where(codes < 0, np.nan, codes)
 
     def learn_one(self, x: Any, key: Any = None, *, time: Any = None, **extras: Any) -> Self:
         """Add one code or label, or one row of counts."""
@@ -81,7 +81,7 @@ class DirichletCategorical(ExponentialFamily):
             statistics = self.statistics(np.float64(self._codes[x]))
             if self._event(stream, key, time, lambda lines, slot, *fade: add_to(lines[slot], statistics, *fade)):
                 return self
-        return self.update([x], by=None if key is None else [key], time=time, **extras)
+        return self.update([x], by=one_value(key), time=one_value(time), **extras)
 
     def _check_batch(self, batch: Batch) -> None:
         X, size = batch.X, len(self.prior()[0])
@@ -125,8 +125,7 @@ class DirichletCategorical(ExponentialFamily):
     def mle_of(self, tau: Any, nu: Any) -> Any:
         return tau / tau.sum(axis=-1, keepdims=True)
 
-    def _mean(self, tau: Any, nu: Any) -> Any:
-        return self.mle_of(tau, nu)
+    _mean = mle_of
 
     def _var(self, tau: Any, nu: Any) -> Any:
         total = tau.sum(axis=-1, keepdims=True)
@@ -149,6 +148,18 @@ class DirichletCategorical(ExponentialFamily):
         return maximise_evidence(
             self, records, lambda z: {"concentration": self._labelled(guess * np.exp(z))}, len(guess)
         )
+
+
+def _without_table(x: Any, given: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """If a table has one column besides those that arguments name, that holds labels; all become plain columns."""
+    table: Any = as_frame(x, "x")
+    if table is None or len(table.shape) != 2:
+        return x, given
+    roles = [[role] if isinstance(role, str) else role for role in given.values()]
+    named = {name for role in roles if isinstance(role, list) for name in role if isinstance(name, str)}
+    if len(rest := [name for name in table.columns if name not in named]) != 1:
+        return x, given
+    return table[rest[0]], {name: _column(table, role) for name, role in given.items()}
 
 
 def _column(table: Any, role: Any) -> Any:

@@ -43,7 +43,7 @@ def _lift(value: Any, axes: int) -> Array:
 
 class _Normal(MomentStream, ExponentialFamily):  # type: ignore[misc]
     @property
-    def _size(self) -> int:
+    def _size(self) -> int:  # type: ignore[override]
         return int(np.size(self.parameters["mean"]))
 
     def update(self, x: Any, sample_weight: Any = None, by: Any = None, time: Any = None) -> Self:  # type: ignore[override]
@@ -52,11 +52,7 @@ class _Normal(MomentStream, ExponentialFamily):  # type: ignore[misc]
 
     def _check_batch(self, batch: Batch) -> None:
         if batch.schema.features != self._size:
-            raise ValueError(f"X has shape {batch.X.shape}, but the prior is for {self._size} column(s).")
-
-    def _chosen(self, keys: Any, time: Any) -> Array:
-        records, stacked = self._select(keys, time, self._size)
-        return records if stacked else records[0]
+            raise ValueError(f"x has shape {batch.X.shape}, but the prior is for {self._size} column(s).")
 
     def _data(self, records: Array) -> tuple[Any, Any]:
         weight = records[..., WEIGHT]
@@ -208,9 +204,8 @@ class NormalInverseWishart(_Normal):
         """By Bartlett's decomposition."""
         size = self._size
         squares = rng.chisquare(_lift(tau[2], 1) - np.arange(size), (*shape, size))
-        bartlett = np.tril(rng.standard_normal((*shape, size, size)), -1) + _lift(
-            np.sqrt(np.maximum(squares, _LEAST_DRAW)), 1
-        ) * np.eye(size)
+        diagonal = _lift(np.sqrt(np.maximum(squares, _LEAST_DRAW)), 1) * np.eye(size)
+        bartlett = np.tril(rng.standard_normal((*shape, size, size)), -1) + diagonal
         root = np.linalg.cholesky(tau[1]) @ (np.linalg.inv(bartlett).swapaxes(-1, -2) if size > 1 else 1 / bartlett)
         noise = (root @ rng.standard_normal((*shape, size, 1)))[..., 0]
         return self._pair(tau[0] + noise / np.sqrt(_lift(nu, 1)), root @ root.swapaxes(-1, -2))

@@ -25,6 +25,7 @@ class ObservationStream(StreamingModel):
     support: ClassVar[str] = "finite numbers"  # for error messages
     _extras: ClassVar[tuple[str, ...]] = ()  # other arguments with a value for each row
     _outcomes = 0  # if not 0, x with no extras is one of range(_outcomes)
+    _size = 1  # numbers in an observation
     _algebra = Algebra(merge_sums, slice(None))
 
     def __init__(self, decay: float | None, half_life: Any, missing: Missing) -> None:
@@ -43,7 +44,7 @@ class ObservationStream(StreamingModel):
         raise NotImplementedError
 
     def _chosen(self, keys: Any, time: Any) -> Array:
-        records, stacked = self._select(keys, time)
+        records, stacked = self._select(keys, time, self._size)
         return records if stacked else records[0]
 
     def update(self, x: Any, sample_weight: Any = None, by: Any = None, time: Any = None, **extras: Any) -> Self:

@@ -1,4 +1,4 @@
-"""decide."""
+"""decide: reading its arguments, and choosing the method that suits the loss."""
 
 import numbers
 from typing import Any

@@ -2,6 +2,7 @@
 
 import numbers
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 from typing import Any
@@ -48,7 +49,7 @@ class RollingMoments(MomentQueries):
         return self._windows, self._width
 
 
-def _least(min_periods: Any, windows: Windows, window: Any, terms: int) -> int:
+def _min_periods(min_periods: Any, windows: Windows, window: Any, terms: int) -> int:
     if min_periods is None:
         return int(min(window, 2**62)) if windows.by_count else terms
     if (
@@ -74,7 +75,7 @@ def rolling_moments(
     """Means and covariances over the window that ends at each row. The options are `rolling_regression`'s."""
     batch = Batch(SimpleNamespace(missing=missing), X, {"by": by, "time": time}, None, True, flat=True)
     windows = Windows(batch, window, decay, half_life)
-    least, records = _least(min_periods, windows, window, 1), windows.moments()
+    least, records = _min_periods(min_periods, windows, window, 1), windows.moments()
     records[records[:, COUNT] < least, MEAN:] = np.nan
     return RollingMoments(records, batch.schema.features, windows.forgetting is not None)
 
@@ -111,55 +112,48 @@ def rolling_regression(
     batch = Batch(SimpleNamespace(missing=missing), X, {"y": y, "by": by, "time": time}, None, True, flat=True)
     if batch.y is None:
         raise ValueError("rolling_regression needs y.")
-    outputs, windows, centred = (
-        batch.read_outputs(first=True),
-        Windows(batch, window, decay, half_life),
-        bool(fit_intercept),
-    )
-    features, count = batch.schema.features, len(batch.schema.outputs) or 1
-    least = _least(min_periods, windows, window, features + centred)
-    # Outputs go a few at a time, as their products with one another are not wanted.
-    step = max(features, 4)
-    groups = (
-        [_columns(batch, outputs, first, min(first + step, count)) for first in range(0, count, step)]
-        if count > step
-        else [outputs]
-    )
-    parts = [_regress(windows, part, centred, least) for part in groups]
-    answers, counts = (
-        parts[0][0] if len(parts) == 1 else np.concatenate([part[0] for part in parts], axis=1),
-        parts[0][1],
-    )
-    if deficient := max(part[2] for part in parts):
+    if fit_intercept not in (True, False):
+        raise ValueError(f"fit_intercept must be True or False, not {fit_intercept!r}.")
+    outputs, centred = batch.read_outputs(first=True), bool(fit_intercept)
+    windows = Windows(batch, window, decay, half_life)
+    features = batch.schema.features
+    least = _min_periods(min_periods, windows, window, features + centred)
+    parts = _few_at_a_time(batch, outputs, max(features, 4))
+    each, (counts, *_), deficiencies = zip(*(_regress(windows, y, centred, least) for y in parts), strict=True)
+    answers = each[0] if len(each) == 1 else np.concatenate(each, axis=1)
+    if deficient := max(deficiencies):
         message = f"{deficient:,} windows are rank_deficient: their fits are those of least norm, with NaN errors."
         warnings.warn(message, FitWarning, stacklevel=2)
 
     answers[windows.rows_at(windows.starts[: batch.rows]), :, -1] = np.nan  # a key's first row has no forecast
     answers = answers if batch.schema.outputs else answers[:, 0]
-    forecast = answers[..., -1]
-    n_obs = counts if windows.forgetting else counts.astype(int)
     return RollingRegression(
-        answers[..., :features],
-        answers[..., -3],
-        answers[..., features:-3],
-        answers[..., -2],
-        forecast,
-        n_obs,
-        batch.grouping,
+        coef=answers[..., :features],
+        coef_se=answers[..., features:-3],
+        intercept=answers[..., -3],
+        intercept_se=answers[..., -2],
+        forecast=answers[..., -1],
+        n_obs=counts if windows.forgetting else counts.astype(int),
+        _grouping=batch.grouping,
     )
 
 
-def _columns(batch: Batch, outputs: Numeric, first: int, last: int) -> Numeric:
-    """Some of the outputs. A row that is dropped for a NaN in any output must be dropped for all."""
-    if first == 0:
-        check_values(outputs, batch.drop)
-    blocks = outputs.blocks[first:last] if outputs.names else [[outputs.blocks[0][0][:, first:last]]]
-    part = replace(outputs, blocks=blocks, shape=(batch.rows, last - first))
-    return numeric(np.where(batch.present(outputs)[:, None], part.to_numpy(), np.nan), "y") if batch.drop else part
+def _few_at_a_time(batch: Batch, outputs: Numeric, step: int) -> Iterator[Numeric]:
+    """The outputs' products with one another are not wanted. A row that is dropped for one is dropped for all."""
+    if (count := len(batch.schema.outputs)) <= step:
+        yield outputs
+        return
+    check_values(outputs, batch.drop)
+    present = batch.present(outputs)[:, None] if batch.drop else None
+    for first in range(0, count, step):
+        last = min(first + step, count)
+        blocks = outputs.blocks[first:last] if outputs.names else [[outputs.blocks[0][0][:, first:last]]]
+        part = replace(outputs, blocks=blocks, shape=(batch.rows, last - first))
+        yield part if present is None else numeric(np.where(present, part.to_numpy(), np.nan), "y")
 
 
 def _regress(windows: Windows, y: Numeric, centred: bool, least: int) -> tuple[Array, Array, int]:
-    """The answers, counts, and number of rank-deficient windows."""
+    """The answers, counts, and number of rank-deficient windows. What the kernel cannot safely solve goes by QR."""
     batch, outputs = windows.batch, y.shape[1] if len(y.shape) == 2 else 1
     features = batch.schema.features
     answers, counts, unsafe = windows.solved(y, outputs, centred, least)

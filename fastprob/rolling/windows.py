@@ -1,5 +1,6 @@
 """Which rows each window holds, and the passes that reduce them all."""
 
+import copy
 import numbers
 from typing import Any
 
@@ -51,13 +52,16 @@ class Windows:
             self._check_order()
             if not self.expanding:
                 ticks = self._ticks(length, dated)
-        window_starts(
-            self.starts, self.stops, *ticks, min(int(window), batch.rows) if self.by_count else batch.rows, self.lows
-        )
-        self.plan = np.empty((batch.rows // _CHUNK + len(self.starts) + 64, 5), int)
-        while (count := plan_chunks(self.starts, self.stops, self.lows, _CHUNK, self.plan)) > len(self.plan):
-            self.plan = np.empty((count, 5), int)
-        self.plan = self.plan[:count]
+        longest = min(int(window), batch.rows) if self.by_count else batch.rows
+        window_starts(self.starts, self.stops, *ticks, longest, self.lows)
+        self.plan = self._plan()
+
+    def _plan(self) -> Array:
+        """Short windows make more chunks than the first guess has room for."""
+        plan = np.empty((self.batch.rows // _CHUNK + len(self.starts) + 64, 5), int)
+        while (count := plan_chunks(self.starts, self.stops, self.lows, _CHUNK, plan)) > len(plan):
+            plan = np.empty((count, 5), int)
+        return plan[:count]
 
     def _in_order(self, values: Array) -> Array:
         return values[self.order] if len(self.order) else values
@@ -110,11 +114,10 @@ class Windows:
         if len(fading):
             discounts = np.zeros(self.batch.rows)
             chunk_discounts(rows.starts, rows.stops, fading, self.order, discounts, spans)
-            counts, self.batch.weights = (
-                reduce_to_moments(rows, diagonal=True)[:, COUNT],
-                numeric(discounts, "sample_weight"),
-            )
-            rows, self.batch.weights = Rows(self.batch, y).regrouped(rows.starts, rows.stops), None
+            counts = reduce_to_moments(rows, diagonal=True)[:, COUNT]  # a discount may underflow, but its row counts
+            discounted = copy.copy(self.batch)
+            discounted.weights = numeric(discounts, "sample_weight")
+            rows = Rows(discounted, y).regrouped(rows.starts, rows.stops)
         totals = reduce_to_factors(rows) if by_qr else reduce_to_moments(rows)
         if len(fading):
             totals[:, COUNT] = counts
@@ -152,14 +155,9 @@ class Windows:
         records = np.zeros((self.batch.rows, record_size(self.batch.schema.features)))
         self._slide(None, slice(None), False, True, 0, np.arange(len(records)), records, *_NO_ANSWERS)
         if self.forgetting and self.batch.rows:
-            weights, keeps, shares = (
-                self.batch.present().astype(float),
-                np.exp(self._fading(None)),
-                np.zeros(len(records)),
-            )
-            distinct_shares(
-                self.starts, self.stops, np.empty(len(self.starts)), self.order, weights, _NONE, keeps, shares
-            )
+            weights, keeps = self.batch.present().astype(float), np.exp(self._fading(None))
+            by_group, shares = np.empty(len(self.starts)), np.zeros(len(records))
+            distinct_shares(self.starts, self.stops, by_group, self.order, weights, _NONE, keeps, shares)
             records[:, DISTINCT] = shares
         return records
 
