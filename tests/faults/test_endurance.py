@@ -160,6 +160,10 @@ def test_a_lengthy_kernel_leaves_nothing_alive_and_passes_on_its_error():
     [
         (fp.Ridge(), "partial_fit"),
         (fp.Lasso(0.01), "fit"),
+        (fp.RidgeCV(), "fit"),
+        (fp.LassoCV(alphas=3), "fit"),
+        (fp.LinearRegression(pooling="partial"), "partial_fit"),
+        (fp.GLM(pooling="partial"), "fit"),
         (fp.GLM("poisson"), "fit"),
         (fp.LogisticRegression(), "partial_fit"),
     ],
@@ -168,10 +172,11 @@ def test_a_lengthy_kernel_leaves_nothing_alive_and_passes_on_its_error():
 def test_an_interrupt_in_any_pass_leaves_the_model_before_or_after_the_call(rng, model, method, monkeypatch):
     X, y = classification(rng, 3000, 3)
     table = pd.DataFrame(X).assign(level=pd.Categorical(np.arange(3000) % 70))
-    before, run_each = model.fit(table[:1500], y[:1500]), parallel.run_each
+    by = "level" if getattr(model, "pooling", None) == "partial" else None
+    before, run_each = model.fit(table[:1500], y[:1500], by=by), parallel.run_each
     monkeypatch.setattr(parallel, "WORTH_SHARING", 0.0)
     monkeypatch.setattr(parallel, "_LENGTHY", 0.0)
-    expected = [terms(before).tolist(), terms(getattr(copy.deepcopy(before), method)(table, y)).tolist()]
+    expected = [terms(before).tolist(), terms(getattr(copy.deepcopy(before), method)(table, y, by=by)).tolist()]
 
     def interrupted(*arguments):
         results = run_each(*arguments)
@@ -183,7 +188,7 @@ def test_an_interrupt_in_any_pass_leaves_the_model_before_or_after_the_call(rng,
     for last in itertools.count():
         passes, model = itertools.count(-last), copy.deepcopy(before)
         with suppress(KeyboardInterrupt):
-            getattr(model, method)(table, y)
+            getattr(model, method)(table, y, by=by)
             break
         assert terms(model).tolist() in expected
     assert last > 0
