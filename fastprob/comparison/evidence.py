@@ -112,7 +112,12 @@ def _left_side(schema: Schema) -> list[Hashable]:
     left = sides(schema.formula)[0]
     if left is None or left.is_bare:
         return _named(schema, "y") or [*(left.columns if left else ())]
-    return [re.sub(r"\bnp\.", "", str(term)) for term in left.terms]
+    return [_plainly(str(term)) for term in left.terms]
+
+
+def _plainly(term: str) -> str:
+    """Without the marks that change no value: I(...), Q("...") and np."""
+    return re.sub(r"""^I\((.*)\)$|\bQ\(['"](.*?)['"]\)|\bnp\.""", lambda m: _plainly(m[1] or "") or m[2] or "", term)
 
 
 def _named(schema: Schema, argument: str) -> list[Hashable]:

@@ -210,7 +210,7 @@ REFUSALS = {
     "different columns": lambda: [Bayes().fit(TABLE.assign(**{name: Y}), name) for name in "yz"],
     r"\['y'\] and \['log\(y\)'\]": lambda: [by_formula(f"{left} ~ u") for left in ("y", "np.log(y)")],
     r"\['y'\] and \['z'\]": lambda: (by_formula("y ~ u"), Bayes().fit(TABLE.assign(z=np.exp(Y)), "z")),
-    r"\['I\(u > 0\)'\] and": lambda: [fp.LogisticRegression(formula=f"I(u > {cut}) ~ v").fit(TABLE) for cut in (0, 1)],
+    r"\['u > 0'\] and": lambda: [fp.LogisticRegression(formula=f"I(u > {cut}) ~ v").fit(TABLE) for cut in (0, 1)],
     "takes its keys from": lambda: [
         fp.LogisticRegression().fit(TABLE.assign(**{name: np.roll(SHOP, n)}), HITS, by=name)
         for n, name in enumerate("gh")
@@ -307,8 +307,8 @@ def test_precisions_are_part_of_a_model_and_not_of_its_data(make):
 
 
 def test_one_target_may_be_spelled_in_several_ways():
-    logs = fp.compare({0: by_formula("log(y) ~ u"), 1: by_formula("np.log( y ) ~ u"), 2: Bayes().fit(X[:, :1], Y)})
-    assert_allclose(list(logs.probabilities.values()), 1 / 3)
+    models = {left: by_formula(f"{left} ~ u") for left in ("log(y)", "np.log( y )", "I(np.log(Q('y')))")}
+    assert_allclose(list(fp.compare(models | {"array": Bayes().fit(X[:, :1], Y)}).probabilities.values()), 1 / 4)
     named = fp.LogisticRegression().fit(TABLE.assign(y=SHOP), "y")
     assert fp.compare({0: named, 1: fp.LogisticRegression().fit(X, SHOP)}).probabilities[0] == pytest.approx(0.5)
     assert fp.compare({0: Bayes().fit(X, Y), 1: Bayes().fit(X, np.float32(Y))}).probabilities[0] == pytest.approx(0.5)
