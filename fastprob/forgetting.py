@@ -3,10 +3,13 @@
 import datetime
 import math
 import numbers
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastprob_kernels.pairs import distinct_shares, joined
+from fastprob_kernels.statistic import COUNT, FADED, LOG_WEIGHT, MEAN
 from fastprob_kernels.sums import discount_rows
 
 from .data.batch import Batch
@@ -15,7 +18,8 @@ from .data.numeric import Numeric, check_values, numeric
 from .data.times import duration, read_times
 from .parallel import share
 
-_NO_TIMES = np.empty(0)
+DISTINCT = LOG_WEIGHT  # a record that fades has no use for that field, and keeps there the share that `pairs` defines
+_NONE = np.empty(0)
 
 
 class UndefinedError(ValueError, AttributeError):
@@ -25,6 +29,29 @@ class UndefinedError(ValueError, AttributeError):
 class Ages(NamedTuple):
     clocks: Array
     counts: Array  # of rows, discounted
+    discounts: Array  # of each row
+
+
+class Fading(NamedTuple):
+    """How unevenly each model's rows are discounted. Time alone changes neither field."""
+
+    distinct: Array  # the share that the kernels' `pairs` defines
+    fresh_counts: Array  # of rows, discounted as of the latest of them
+
+    def residual(self, terms: Array) -> tuple[Array, Array]:
+        """The share of the noise's weighted squares that fitting this many terms leaves, and its degrees of freedom.
+
+        It is exact for one term or equal discounts. Otherwise it is the limit for many random columns, and discounts
+        that fall geometrically from 1 to `oldest`. Both results are NaN with no more effective rows than terms.
+        """
+        with np.errstate(divide="ignore", invalid="ignore"):
+            rows, first = 1 / np.maximum(1 - self.distinct, 1e-16), np.minimum(terms, 1)
+            oldest = np.clip((2 * self.fresh_counts - rows - 1) / (rows - 1), 0, 1)
+            load = np.where(terms > 1, 2 * (terms - 1) / ((rows - 1) * (1 + oldest)), 0.0)
+            decline = np.maximum((1 - oldest) * load, FADED)
+            left = (1 - first / rows) * (decline / np.expm1(np.minimum(decline, 2)) - oldest * load)
+        left = np.where((rows - terms > 1e-9) & (self.fresh_counts > 0), left, np.nan)
+        return left, left * rows
 
 
 class Forgetting(NamedTuple):
@@ -55,20 +82,53 @@ class Forgetting(NamedTuple):
 
     def weigh(self, batch: Batch, *others: Numeric) -> Ages:
         """Discount the batch's weights. Rows that are absent, with no weight or a NaN, do not move the clock."""
-        present, times = batch.present(*others), _NO_TIMES
+        present, times = batch.present(*others), _NONE
         if self.timed:
             times = batch.read_times(self.dated, "half_life")
             present &= ~np.isnan(times)
         starts, stops, order = batch.spans()
-        ages, discounts = Ages(np.empty(len(starts)), np.empty(len(starts))), np.zeros(batch.rows)
+        clocks, counts, discounts = np.empty(len(starts)), np.empty(len(starts)), np.zeros(batch.rows)
         if len(starts):
             whole = order, present, times, self.rate, discounts
-            share(discount_rows, (starts, stops, *ages), whole, 10.0 * np.cumsum(stops - starts))
+            share(discount_rows, (starts, stops, clocks, counts), whole, 10.0 * np.cumsum(stops - starts))
         if batch.weights is not None:
             check_values(batch.weights, batch.drop)
-            discounts *= batch.weights.to_numpy()
-        batch.weights = numeric(discounts, "sample_weight")
-        return ages
+        weights = discounts if batch.weights is None else discounts * batch.weights.to_numpy()
+        batch.weights = numeric(weights, "sample_weight")
+        return Ages(clocks, counts, discounts)
+
+
+def distinct_in(batch: Batch, weights: Array, repeats: Array = _NONE) -> Array:
+    """Each group's share of distinct pairs of rows, as the kernels' `pairs` defines it."""
+    starts, stops, order = batch.spans()
+    shares, whole = np.empty(len(starts)), (order, weights, repeats, _NONE, _NONE)
+    if len(starts):
+        share(distinct_shares, (starts, stops, shares), whole, 10.0 * np.cumsum(stops - starts))
+    return shares
+
+
+def distinct_together(ours: Array, theirs: Array, size: int = COUNT, at: int = DISTINCT) -> Array:
+    """That share, for each pair of records. They hold their own at the field `at`, and their amount at `size`."""
+    with np.errstate(invalid="ignore"):
+        return np.asarray(np.nan_to_num(joined(ours[:, size], ours[:, at], theirs[:, size], theirs[:, at])))
+
+
+def merge_fading(merge: Callable[..., int], size: int, slots: Array, others: Array, records: Array, width: int) -> int:
+    """`merge`, for records that keep that share."""
+    shares = distinct_together(records[slots, :MEAN], others, size)
+    merge(slots, others, records, width)
+    records[slots, DISTINCT] = shares
+    return 0
+
+
+def learn_fading(
+    kernel: Any, size: int, lines: Array, slot: int, x: Array, y: float, width: int, keep: float, weight: float
+) -> bool:
+    """An event's `kernel`, for records that keep that share."""
+    past, distinct = lines.item(slot, size) * keep, lines.item(slot, DISTINCT)
+    if learned := bool(kernel(lines, slot, x, y, width, keep, weight)):
+        lines[slot, DISTINCT] = joined(past, distinct, weight, 0.0) if past > FADED else 0.0
+    return learned
 
 
 def check_time(forgetting: Forgetting | None, time: Any, required: bool) -> None:

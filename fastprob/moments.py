@@ -1,30 +1,27 @@
 """Streaming means, variances and covariances."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from fastprob_kernels.events import learn_moments
 from fastprob_kernels.moments import merge_moments
-from fastprob_kernels.pairs import distinct_shares, joined
-from fastprob_kernels.statistic import FADED, LOG_WEIGHT, MEAN, WEIGHT, body, position, record_size
+from fastprob_kernels.statistic import MEAN, WEIGHT, body, position, record_size
 from fastprob_kernels.unfolding import unfold
 
 from .data.batch import Batch, Missing
 from .data.containers import Array
 from .data.events import as_row, one_row, one_value
 from .data.schema import Schema
-from .forgetting import Ages, Forgetting, age_batch
+from .forgetting import DISTINCT, Ages, Forgetting, age_batch, distinct_in, learn_fading, merge_fading
 from .parallel import share
 from .partitions.streams import learn_rows
 from .passes import reduce_to_moments
 from .rows import Rows
 from .stream import Algebra, Stream
 from .streaming import StreamingModel
-
-DISTINCT = LOG_WEIGHT  # moments that forget have no use for that field, and keep there the share that `pairs` defines
-_NONE = np.empty(0)
 
 
 class RowStream(StreamingModel):
@@ -144,26 +141,11 @@ def square_positions(width: int) -> Array:
     return np.asarray(position(width, np.minimum.outer(column, column), np.maximum.outer(column, column)))
 
 
-def _merge_fading(slots: Array, others: Array, records: Array, width: int) -> int:
-    with np.errstate(invalid="ignore"):
-        shares = joined(records[slots, WEIGHT], records[slots, DISTINCT], others[:, WEIGHT], others[:, DISTINCT])
-    merge_moments(slots, others, records, width)
-    records[slots, DISTINCT] = np.nan_to_num(shares)
-    return 0
-
-
-def _learn_fading(lines: Array, slot: int, x: Array, y: float, width: int, keep: float, weight: float) -> bool:
-    past, distinct = lines.item(slot, WEIGHT) * keep, lines.item(slot, DISTINCT)
-    if learned := learn_moments()(lines, slot, x, y, width, keep, weight):
-        lines[slot, DISTINCT] = joined(past, distinct, weight, 0.0) if past > FADED else 0.0
-    return learned
-
-
 def _fading_event() -> Callable[..., bool]:
-    return _learn_fading
+    return partial(learn_fading, learn_moments(), WEIGHT)
 
 
-_FADING = Algebra(_merge_fading, slice(DISTINCT))
+_FADING = Algebra(partial(merge_fading, merge_moments, WEIGHT), slice(DISTINCT))
 
 
 class Moments(MomentStream, MomentQueries):
@@ -201,20 +183,9 @@ class Moments(MomentStream, MomentQueries):
     def _reduce(self, batch: Batch, forgetting: Forgetting | None) -> tuple[Array, Ages | None]:
         given, (records, ages) = batch.weights, super()._reduce(batch, forgetting)
         if ages and batch.weights and len(records):
-            (starts, stops, order), shares = batch.spans(), np.empty(len(records))
-            whole = order, batch.weights.to_numpy(), given.to_numpy().astype(float) if given else _NONE, _NONE, _NONE
-            share(distinct_shares, (starts, stops, shares), whole, 10.0 * np.cumsum(stops - starts))
-            records[:, DISTINCT] = shares
+            repeats = given.to_numpy().astype(float) if given else np.empty(0)
+            records[:, DISTINCT] = distinct_in(batch, batch.weights.to_numpy(), repeats)
         return records, ages
-
-    def _export(self) -> dict[str, Any] | None:
-        return (state := super()._export()) and state | {"distinct": self._fades}
-
-    def _restore(self, state: dict[str, Any]) -> None:
-        super()._restore(state)
-        if self._stream and self._fades and not state.get("distinct"):  # an older file's rows count as equals
-            self._stream.lines = lines = self._stream.lines.copy()
-            lines[:, DISTINCT] = 1 - 1 / np.maximum(lines[:, WEIGHT], FADED)
 
     def _records(self, keys: Any, time: Any) -> tuple[Array, int]:
         records, stacked = self._select(keys, time)

@@ -56,7 +56,7 @@ def _check_results(state: dict[str, Any], schema: Schema, models: int) -> None:
     classes = settings.get("notes", {}).get("classes")
     if classes is not None and not (len(classes) == max(outputs, 2) and _ascends(classes)):
         raise ValueError("classes that are too many, too few or out of order")
-    by_model = [*(state.get("totals") or {}).values(), *([state["growths"]] if "growths" in state else [])]
+    by_model = list((state.get("totals") or {}).values())
     if pool := state.get("pool"):
         by_model += pool["effective_terms"], pool["marginals"]
         for array, axes in zip(pool["prior"], (1, 1, 2), strict=False):

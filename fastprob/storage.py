@@ -22,7 +22,7 @@ from .migrations import migrate
 from .soundness import check_state
 from .soundness import require as require
 
-FORMAT, VERSION = "fastprob", 3
+FORMAT, VERSION = "fastprob", 4
 _HEADER = "header.json"
 _PLAIN_KINDS = "biufmMSU"
 _VALUES: dict[str, dict[str, Any]] = {"prior": priors.KINDS, "family": families.KINDS}
@@ -112,7 +112,7 @@ def _read(archive: zipfile.ZipFile, size: int) -> Saveable:
     saved = _decode(header["model"], lambda name: archive.read(unread.pop(name)))
     model = Saveable._kinds[header["kind"]](**saved["parameters"])
     if (state := saved["state"]) is not None:
-        migrate(header["version"], header["kind"], state)
+        migrate(header["version"], {kind.__name__ for kind in type(model).__mro__}, state)
         check_state(state, model._fewest_features, size)
         model._restore(state)
     return model

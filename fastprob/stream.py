@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastprob_kernels.statistic import FADED, WEIGHT
+from fastprob_kernels.statistic import COUNT, FADED, WEIGHT
 
 from .data.containers import Array
 from .data.grouping import is_lone, selected_keys
 from .data.schema import Schema
-from .forgetting import Forgetting, check_time
+from .forgetting import DISTINCT, Fading, Forgetting, check_time
 from .keyindex import KeyIndex
 from .limits import require_room
 
@@ -228,6 +228,16 @@ class Stream:
                     return self._records(slots, time), not lone
         distinct, picks = selected_keys([keys] if lone else keys)
         return self.take(distinct, time)[1][picks], not lone
+
+    def fading(self, keys: Array | None, records: Array) -> Fading | None:
+        """Of these sorted keys' records, if they fade and keep a share of distinct pairs."""
+        if not self.forgetting:
+            return None
+        with self:
+            slots = np.zeros(1, int) if keys is None else self._keyed().find(keys)
+            fresh_counts, seen = np.zeros(len(slots)), records[:, COUNT] > 0
+            fresh_counts[seen] = self.lines[slots[seen], COUNT]
+            return Fading(records[:, DISTINCT], fresh_counts)
 
     def contents(self) -> tuple[Array | None, Array, Array | None]:
         """Copies of the keys, lines and clocks, exactly as they are held."""

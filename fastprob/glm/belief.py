@@ -7,29 +7,35 @@ from typing import Any, NoReturn
 import numpy as np
 
 from fastprob_kernels import online
-from fastprob_kernels.beliefs import DRIFT, GROWTH, KEPT, MODE, OWED, SQUARES, STIFFENS, UNCONVERGED, row_start
-from fastprob_kernels.families import BINOMIAL, NEGATIVE_BINOMIAL
-from fastprob_kernels.links import IDENTITY, LOG
-from fastprob_kernels.newton_state import MEASURES, PEARSON_SUM, SHAPE
-from fastprob_kernels.statistic import COUNT, MEAN, WEIGHT, body, record_size
+from fastprob_kernels.beliefs import DISTINCT, KEPT, MODE, OWED, SQUARES, STIFFENS, UNCONVERGED, lags_start, row_start
+from fastprob_kernels.families import BINOMIAL, GAUSSIAN, NEGATIVE_BINOMIAL
+from fastprob_kernels.links import CLOGLOG, IDENTITY, LOG, PROBIT
+from fastprob_kernels.newton_state import MASS, MEASURES, PEARSON_SUM, SHAPE
+from fastprob_kernels.statistic import COUNT, FADED, MEAN, WEIGHT, body, record_size
 from fastprob_kernels.status import EMPTY, ITERATIONS, NOT_CONVERGED, OK, RANK, STATUS
 
+from ..data.batch import Batch
 from ..data.containers import Array
-from ..forgetting import UndefinedError
+from ..data.numeric import Numeric
+from ..estimator import predict_rows
+from ..forgetting import Fading, UndefinedError, distinct_together
 from ..parallel import share
 from ..passes import solve_cost
 from ..rows import Rows
 from .fit import NewtonFit
 from .likelihood import LOGISTIC, Likelihood
 from .newton import Answers, Task, fit_groups, pose
+from .observations import Observations
 from .penalty import Penalty
 
 # With no `intercept_prior`, eta at the centre of a key's rows has this precision. Where any one y gives a finite eta,
 # it is as good as flat, since precisions there are per unit of a dispersion that may have any size.
 _LEVEL_PRECISION, _FLAT = 0.01, 1e-30
 FORGOTTEN = 1e6 * _FLAT  # a count of rows that even that prior would sway
-_MOST_DRIFT, _MOST_DRIFT_IN_ERRORS = 0.25, 8.0
-_MOST_STRETCH, _MOST_STRETCH_IN_ERRORS, _MOST_VARIANCE_CHANGE = 0.075, 3.0, 0.5
+_MOST_ERROR = 2.5  # estimated, in standard errors
+_STEEPER = 1.5  # how much faster than the logit's some curvatures change with eta
+# A fit with no intercept does not sum its rows' curvatures. This guess, per unit of weight, errs on the safe side.
+_LEAST_CURVATURE = 0.01
 
 
 class Belief:
@@ -41,7 +47,9 @@ class Belief:
         self.likelihood, self.penalty, self.features, self.centred = likelihood, penalty, features, centred
         self.offset, self.terms = bool(notes.get("needs")), features + 1
         self.labels = dict(zip(notes["classes"].tolist(), (0.0, 1.0), strict=True)) if "classes" in notes else {}
-        self.size, self._upper = row_start(self.terms, self.terms) + self.terms, np.triu_indices(self.terms)
+        self.size, self._upper = lags_start(self.terms) + 1 + self.terms, np.triu_indices(self.terms)
+        self._mode, self._lags = slice(MODE, MODE + self.terms), slice(lags_start(self.terms), None)
+        self._precision = slice(self._mode.stop, self._lags.start)
         self._pivots = row_start(self.terms, each := np.arange(self.terms)) + each  # type: ignore[arg-type]
         self.floating = centred and not penalty.holds_intercept  # if so, the user's prior is not proper
 
@@ -50,8 +58,8 @@ class Belief:
             level = _FLAT if likelihood.dispersed and not likelihood.has_zeros else _LEVEL_PRECISION
             rows = np.vstack([math.sqrt(level if centred else 1.0) * np.eye(1, features + 2), rows])
         root = np.asarray(np.linalg.qr(rows[np.argsort(rows[:, 0] == 0, kind="stable")], mode="r"))
-        self.model[0, MODE : MODE + self.terms] = np.linalg.solve(root[:, :-1], root[:, -1]) + 0.0
-        self.model[0, MODE + self.terms :] = (root[:, :-1] / np.diagonal(root)[:, None])[self._upper]
+        self.model[0, self._mode] = np.linalg.solve(root[:, :-1], root[:, -1]) + 0.0
+        self.model[0, self._precision] = (root[:, :-1] / np.diagonal(root)[:, None])[self._upper]
         self.model[0, self._pivots] = np.diagonal(root) ** 2
 
         diagonal = np.count_nonzero(root[:, :-1]) == self.terms
@@ -86,13 +94,15 @@ class Belief:
         roots = records[:, body(features) :]
         pivots = roots[:, self._pivots[1:] - MODE - 2 * self.terms]
         with np.errstate(all="ignore"):
-            lines[:, MODE + 2 * self.terms :] = roots / pivots[:, self._upper[0][self.terms :] - 1]
+            lines[:, self._pivots[1] : self._lags.start] = roots / pivots[:, self._upper[0][self.terms :] - 1]
             lines[:, self._pivots[1:]] = pivots**2 * records[:, WEIGHT, None]
         level = self.model[0, self._pivots[0]]
-        lines[:, self._pivots[0]] = np.maximum(records[:, WEIGHT], level) if self.centred else level
+        unknown = level + _LEAST_CURVATURE * answers.measures[:, MASS]
+        lines[:, self._pivots[0]] = np.maximum(records[:, WEIGHT], level) if self.centred else unknown
         lines[:, self._pivots[0] + 1 : self._pivots[1]] = records[:, MEAN : MEAN + features]
-        lines[:, MODE : MODE + self.terms] = answers.solutions[:, 0, [-2, *range(features)]]
+        lines[:, self._mode] = answers.solutions[:, 0, [-2, *range(features)]]
         lines[:, COUNT], lines[:, KEPT] = records[:, COUNT], 1.0
+        lines[:, DISTINCT] = 1 - 1 / np.maximum(records[:, COUNT], 1)
         lines[:, UNCONVERGED] = answers.outcomes[:, STATUS] == NOT_CONVERGED
         lines[:, SQUARES] = answers.measures[:, PEARSON_SUM] if self.likelihood.dispersed else 0.0
         lines[answers.outcomes[:, STATUS] == EMPTY] = 0.0
@@ -110,18 +120,19 @@ class Belief:
         """Another belief's lines, whose slopes move to these places. The other slopes keep their prior."""
         terms, (i, j) = np.append(0, places + 1), narrower._upper
         wider = np.tile(self.model[0], (len(lines), 1))
-        wider[:, :MODE], wider[:, MODE + terms] = lines[:, :MODE], lines[:, MODE : MODE + narrower.terms]
-        wider[:, row_start(self.terms, terms[i]) + terms[j]] = lines[:, MODE + narrower.terms :]  # type: ignore[arg-type]
+        wider[:, :MODE], wider[:, MODE + terms] = lines[:, :MODE], lines[:, narrower._mode]
+        wider[:, self._lags.start + np.append(0, terms + 1)] = lines[:, narrower._lags]
+        wider[:, row_start(self.terms, terms[i]) + terms[j]] = lines[:, narrower._precision]  # type: ignore[arg-type]
         wider[~lines.any(axis=1)] = 0.0
         return wider
 
     def _rows_of(self, lines: Array) -> Array:
         """The posteriors as `Penalty.rows`."""
         rows = np.zeros((len(lines), self.terms, self.terms + 1))
-        rows[(slice(None), *self._upper)] = lines[:, MODE + self.terms :]
+        rows[(slice(None), *self._upper)] = lines[:, self._precision]
         rows[:, np.arange(self.terms), np.arange(self.terms)] = 1.0
         rows *= np.sqrt(lines[:, self._pivots, None])
-        rows[..., -1] = np.einsum("gij,gj->gi", rows[..., :-1], lines[:, MODE : MODE + self.terms])
+        rows[..., -1] = np.einsum("gij,gj->gi", rows[..., :-1], lines[:, self._mode])
         return rows if self.centred else np.ascontiguousarray(rows[:, 1:])
 
     def _solutions(self, lines: Array) -> Array:
@@ -143,24 +154,25 @@ class Belief:
             for array, again in zip(answers[:4], fit_groups(task.select(stuck))[:4], strict=True):
                 array[stuck] = again
         lines = self.lines_of(answers)
-        misses = np.einsum("gij,gj->gi", priors[..., :-1], (lines - pasts)[:, MODE : MODE + self.terms])
+        misses = np.einsum("gij,gj->gi", priors[..., :-1], (lines - pasts)[:, self._mode])
         lines[:, SQUARES] += pasts[:, SQUARES] + (misses**2).sum(axis=1)
-        lines[:, [COUNT, UNCONVERGED]] += pasts[:, [COUNT, UNCONVERGED]]
+        lines[:, UNCONVERGED] += pasts[:, UNCONVERGED]
+        add_counts(lines, pasts)
         return np.where(lines[:, KEPT, None] > 0, lines, pasts)
 
     def _stiffened(self, pasts: list[Array], solve: Callable[..., Array]) -> Array:
         """solve(groups, *their pasts), with each past stiffened by the move that results; see the kernels' `online`."""
         lines, groups = np.empty_like(pasts[0]), np.arange(len(pasts[0]))
-        applied, tangents, moves, widenings, last_misses, steps = np.zeros((6, len(pasts), len(groups)))
+        applied, tangents, last_misses, steps = np.zeros((4, len(pasts), len(groups)))
         owed = np.array([past[:, OWED] for past in pasts])
         for attempt in range(online.ROUNDS):
-            tried, measures = [past[groups] for past in pasts], np.empty((len(pasts), len(groups), 4))
+            tried, measures = [past[groups] for past in pasts], np.empty((len(pasts), len(groups), 2))
             for past, logs in zip(tried, (owed + applied)[:, groups], strict=True):
                 self._each(online.stiffen, past, np.ascontiguousarray(logs))
             lines[groups] = solved = solve(groups, *tried)
             for past, own in zip(pasts, measures, strict=True):
                 self._each(online.measure_moves, past[groups], solved, own)
-            secants, tangents[:, groups], moves[:, groups], widenings[:, groups] = measures.transpose(2, 0, 1)
+            secants, tangents[:, groups] = measures.transpose(2, 0, 1)
             misses = secants - applied[:, groups]
             unsettled = (np.abs(misses) > online.SLACK).any(axis=0)
             groups, misses = groups[unsettled], misses[:, unsettled]
@@ -171,40 +183,41 @@ class Belief:
             applied[:, groups] += steps[:, groups]
         for past, times in zip(pasts, np.exp(owed) * (np.exp(tangents) - np.exp(applied)), strict=True):
             self._each(online.add_data, lines, past, times)
-        notes = np.array([past[:, [DRIFT, GROWTH, self._pivots[0]]] for past in pasts])
-        (drifts, growths, weights), scales = notes.transpose(2, 0, 1), np.exp(owed + tangents)
-        shares = np.minimum(weights * scales / lines[:, self._pivots[0]], 1.0)
-        lines[:, GROWTH] = (scales * (growths + widenings)).sum(axis=0)
-        lines[:, OWED], lines[:, DRIFT] = 0.0, (shares * (drifts + moves)).sum(axis=0)
+        lines[:, OWED], lines[:, self._lags] = 0.0, 0.0
+        for past, scales in zip(pasts, np.exp(owed + tangents), strict=True):
+            self._each(online.add_lags, past, lines)
+            lines[:, self._lags] += scales[:, None] * past[:, self._lags]
         return lines
 
-    def _are_adrift(self, lines: Array) -> Array:
-        """Were the rows learned far from the mode, both in eta and in standard errors? Level and slopes both count."""
-        drifts, growths, weights = np.abs(lines[:, DRIFT]), lines[:, GROWTH], lines[:, self._pivots[0]]
-        shifted = (drifts > _MOST_DRIFT) & (drifts * np.sqrt(weights) > _MOST_DRIFT_IN_ERRORS)
-
-        self._each(online.measure_spreads, lines, spreads := np.empty((len(lines), 2)))
-        widest = np.maximum(spreads[:, 0], spreads[:, 0] - growths)
-        noise = 2 * self.features * np.log1p(lines[:, COUNT])  # of early slopes, which any stream sheds
-        change = np.maximum(growths, -growths - noise)
+    def _are_astray(self, lines: Array) -> Array:
+        """Which modes may be far from that of all their rows, or have gone where the rows have no curvature."""
+        self._each(online.measure_lags, lines, measures := np.empty((len(lines), 4)))
+        (explained, of_indicators, pulls, squares), curvatures = measures.T, lines[:, self._pivots[0]]
+        lags = lines[:, self._lags.start]
         with np.errstate(all="ignore"):
-            stretch = change / (2 * widest)  # of the slopes, as a share of their length
-            stretched = (stretch > _MOST_STRETCH) & (
-                stretch * np.sqrt(widest + spreads[:, 1]) > _MOST_STRETCH_IN_ERRORS
-            )
-        return np.asarray(shifted | (stretched & (change > _MOST_VARIANCE_CHANGE * weights)))
+            overall = (explained + 0.25 * (lags - explained)) / np.sqrt(curvatures + 2)
+            errors = np.maximum(overall, of_indicators)
+            if self.model[1, STIFFENS]:
+                errors = np.maximum(errors, np.sqrt(pulls * lags / curvatures))
+            if self.likelihood.link in (PROBIT, CLOGLOG) or self.likelihood.kind == GAUSSIAN:
+                errors *= _STEEPER
+            counts = lines[:, COUNT] / lines[:, KEPT]
+            dispersions = np.maximum(squares, 0) / (counts - self.terms) if self.likelihood.dispersed else 1.0
+            far = errors > _MOST_ERROR * np.sqrt(dispersions)
+        return np.asarray(far | (lines[:, self._pivots[0]] < FORGOTTEN * np.minimum(counts, 1)))
 
     def statuses(self, lines: Array) -> Array:
-        adrift = self.likelihood.link != IDENTITY and self._are_adrift(lines)
-        return np.where(adrift | (lines[:, UNCONVERGED] > 0.01), NOT_CONVERGED, OK)
+        astray = self.likelihood.link != IDENTITY and self._are_astray(lines)
+        return np.where(astray | (lines[:, UNCONVERGED] > 0.01), NOT_CONVERGED, OK)
 
     def is_empty(self, lines: Array) -> Array:
         """Which settled lines have neither rows nor a proper prior to answer from."""
         return np.asarray((lines[:, COUNT] < FORGOTTEN) & self.floating)
 
-    def learn(self, lines: Array, rows: Rows, max_iter: int) -> None:
+    def learn(self, lines: Array, batch: Batch, responses: list[Numeric], max_iter: int) -> None:
         """Add each group's rows to its line, at the exact mode of the two together. A first batch is a plain fit."""
         self.settle(lines)
+        rows, curvatures = Rows(batch, *responses), np.maximum(lines[:, self._pivots[0]], 1.0)
         new, known = np.flatnonzero(lines[:, KEPT] == 0), np.flatnonzero(lines[:, KEPT])
         if len(new):
             lines[new] = self.begin_from(fit_groups(self._task(rows.select(new), self.penalty, max_iter)))
@@ -212,12 +225,25 @@ class Belief:
             lines[known] = self._stiffened(
                 [lines[known]], lambda groups, pasts: self._continue(pasts, rows.select(known[groups]), max_iter)
             )
+        if not self.centred:
+            lines[:, self._pivots[0]] = curvatures + self._curvatures(lines, batch, responses)
+
+    def _curvatures(self, lines: Array, batch: Batch, responses: list[Numeric]) -> Array:
+        """The sum of each group's, at its mode."""
+        groups = batch.grouping.expand(np.arange(len(lines))) if batch.grouping else np.zeros(batch.rows, int)
+        etas = predict_rows(batch, self.fit(None, lines.copy(), False), groups if batch.grouping else groups[:0])
+        used = batch.present(*responses) & (groups >= 0)
+        y, *offsets = (values.to_numpy()[used] for values in responses)
+        weights = batch.weights.to_numpy()[used] if batch.weights else np.ones(len(y))
+        curvatures = Observations(self.likelihood, y, weights, *offsets).misfit(etas[used].T).curvatures
+        return np.bincount(groups[used], curvatures, len(lines))
 
     def merge(self, slots: Array, others: Array, lines: Array, width: int) -> int:
         """As `Algebra.merge`, where `slots` are all the lines, in order."""
 
         def unite(groups: Array, ours: Array, theirs: Array) -> Array:
             self._each(online.unite, ours, theirs)
+            add_counts(ours, theirs)
             return ours
 
         self.settle(lines)
@@ -227,11 +253,12 @@ class Belief:
         return 0
 
     def fit(self, keys: Array | None, lines: Array, forgetful: bool) -> "StreamFit":
+        fresh_counts = lines[:, COUNT] / np.maximum(lines[:, KEPT], FADED)
         energies, count, features = self.settle(lines), len(lines), self.features
         records, pivots = np.zeros((count, record_size(features))), lines[:, self._pivots]
         records[:, COUNT], records[:, WEIGHT] = 1.0, pivots[:, 0]  # solves take a count of 0 to mean no answer
         records[:, MEAN : MEAN + features] = lines[:, self._pivots[0] + 1 : self._pivots[1]]
-        records[:, body(features) :] = lines[:, MODE + 2 * self.terms :]
+        records[:, body(features) :] = lines[:, self._pivots[1] : self._lags.start]
         records[:, body(features) + self._pivots[1:] - self._pivots[1]] = 1.0
         records[:, body(features) :] *= np.sqrt(pivots / pivots[:, :1])[:, self._upper[0][self.terms :]]
         outcomes, measures = np.empty((count, 3), np.int64), np.full((count, MEASURES), np.nan)
@@ -244,8 +271,14 @@ class Belief:
         answers = Answers(solutions, outcomes, records, measures, np.empty((0, 0)))
         fit = StreamFit(keys, answers, self.likelihood, self.penalty, self.centred)
         fit.counts = lines[:, COUNT].copy() if forgetful else np.rint(lines[:, COUNT]).astype(np.int64)
-        fit.drifts = lines[:, DRIFT].copy()
+        fit.fading = Fading(lines[:, DISTINCT].copy(), fresh_counts) if forgetful else None
+        fit.drifts = lines[:, self._lags.start + 1] / pivots[:, 0]
         return fit
+
+
+def add_counts(lines: Array, others: Array) -> None:
+    lines[:, DISTINCT] = distinct_together(lines, others, at=DISTINCT)
+    lines[:, COUNT] += others[:, COUNT]
 
 
 def _prior_answers(fit: NewtonFit) -> Answers:
@@ -286,10 +319,22 @@ class StreamFit(NewtonFit):
     forgetful = True  # of its rows, at least
     counts: Array
     drifts: Array
+    fading: Fading | None
 
     @property
     def n_obs(self) -> Array:
         return self.counts
+
+    @property
+    def residual_freedom(self) -> Array:
+        return self.fading.residual(self.effective_terms)[1] if self.fading else super().residual_freedom
+
+    @property
+    def noise(self) -> Array:
+        if not (self.fading and self.likelihood.dispersed):
+            return super().noise
+        counted = self.counts * self.fading.residual(self.effective_terms)[0]
+        return np.asarray(np.sqrt(self.answers.measures[:, PEARSON_SUM] / counted)[:, None])
 
     @property
     def error_kind(self) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy import ndarray
 from sklearn.exceptions import NotFittedError
 
-from fastprob_kernels.beliefs import GROWTH, KEPT
+from fastprob_kernels.beliefs import DISTINCT, KEPT, MODE
 from fastprob_kernels.families import BINOMIAL, GAUSSIAN
 from fastprob_kernels.links import IDENTITY, LOG, LOGIT, NAMES
 from fastprob_kernels.online import LARGEST, event_eta, learn_event
@@ -26,17 +26,16 @@ from ..data.numeric import Numeric, numeric
 from ..data.schema import Schema
 from ..estimator import predict_rows
 from ..fit import Fit
-from ..forgetting import Forgetting, UndefinedError, age_batch, check_time
+from ..forgetting import Forgetting, UndefinedError, age_batch, check_time, distinct_in
 from ..limits import require_room
 from ..priors import Gaussian
-from ..rows import Rows
 from ..status import warn_of
 from ..storage import require
 from ..stream import Algebra, Stream
 from ..streaming import StreamingModel
 from ..widening import moves
 from .base import Fitted, NewtonModel
-from .belief import FORGOTTEN, Belief, with_prior
+from .belief import FORGOTTEN, Belief, add_counts, with_prior
 from .fit import NewtonFit
 from .likelihood import Likelihood
 from .penalty import Penalty
@@ -178,8 +177,10 @@ class OnlineModel(StreamingModel, NewtonModel):
     def _absorb_batch(self, stream: Stream, batch: Batch, responses: list[Numeric]) -> Array:
         limit = self._max_iter
         ages, belief = age_batch(stream.forgetting, batch, *responses), _belief(stream)
-        heads = np.ones((1 if batch.keys is None else len(batch.keys), KEPT + 1))
-        heads[:, COUNT] = ages.counts if ages else 0.0
+        heads = np.zeros((1 if batch.keys is None else len(batch.keys), MODE))  # the notes of the batch's lines
+        heads[:, KEPT] = 1.0
+        if ages:
+            heads[:, COUNT], heads[:, DISTINCT] = ages.counts, distinct_in(batch, ages.discounts)
         require_room(belief.features, len(heads))
         statuses = np.full(len(heads), OK)
 
@@ -189,10 +190,11 @@ class OnlineModel(StreamingModel, NewtonModel):
                 assert batch.weights
                 discounts = kept[batch.grouping.expand(slots) if batch.grouping else 0]
                 batch.weights = numeric(batch.weights.to_numpy() * discounts, "sample_weight")
-            counts, before = lines[:, COUNT] + heads[:, COUNT], belief.statuses(lines)
-            belief.learn(lines, Rows(batch, *responses), limit)
+            before = belief.statuses(lines)
+            add_counts(heads, lines)
+            belief.learn(lines, batch, responses, limit)
             if ages:
-                lines[:, COUNT] = counts
+                lines[:, [COUNT, DISTINCT]] = heads[:, [COUNT, DISTINCT]]
             statuses[before == OK] = belief.statuses(lines)[before == OK]  # only news is worth a warning
             statuses[belief.is_empty(lines) & batch.schema.grouped] = EMPTY
             return 0
@@ -392,9 +394,7 @@ class OnlineModel(StreamingModel, NewtonModel):
         return _fit_of(self._stream, None, self._stream.select(keys, time)[0]), None
 
     def _export(self) -> dict[str, Any] | None:
-        if self._stream is None or (state := super()._export()) is None:
-            return NewtonModel._export(self)
-        return state | {"lines": np.delete(state["lines"], GROWTH, axis=1), "growths": state["lines"][:, GROWTH].copy()}
+        return super()._export() if self._stream else NewtonModel._export(self)
 
     def _restore(self, state: dict[str, Any]) -> None:
         if "lines" not in state:
@@ -404,9 +404,8 @@ class OnlineModel(StreamingModel, NewtonModel):
         if Forgetting.of(settings["decay"], settings["half_life"]) or clocks is not None:
             require(clocks, float, (count,))
         require_room(schema.features)
-        lines = np.insert(state["lines"], GROWTH, state.get("growths", 0.0), axis=1)
-        self._stream = _new_stream(schema, settings, keys, np.ascontiguousarray(lines), clocks)
-        return require(lines, float, (count, _belief(self._stream).size))
+        self._stream = _new_stream(schema, settings, keys, state["lines"], clocks)
+        return require(state["lines"], float, (count, _belief(self._stream).size))
 
 
 def _new_stream(

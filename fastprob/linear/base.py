@@ -1,5 +1,6 @@
 """What the Gaussian-noise estimators share: they are streams of factors of [X, y], solved on demand."""
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -7,7 +8,7 @@ from numpy import ndarray
 from sklearn.base import RegressorMixin
 
 from fastprob_kernels.events import learn_factor
-from fastprob_kernels.statistic import MEAN, record_size
+from fastprob_kernels.statistic import COUNT, MEAN, record_size
 from fastprob_kernels.status import STATUS
 
 from ..data.batch import Batch
@@ -17,7 +18,7 @@ from ..data.keys import find
 from ..data.schema import Schema
 from ..estimator import LinearModel, Unseen, r_squared
 from ..fit import Fit
-from ..forgetting import Forgetting, age_batch
+from ..forgetting import DISTINCT, Forgetting, age_batch, distinct_in, learn_fading, merge_fading
 from ..limits import require_room
 from ..partitions.kinds import is_partitioned
 from ..partitions.streams import learn_rows, stream_of
@@ -31,10 +32,18 @@ from ..wide.choice import is_wide
 from ..wide.stream import WideStream
 from ..widening import widen_factors
 
+LASTING, _FADING = (
+    Algebra(merge_pairs, slice(MEAN)),
+    Algebra(partial(merge_fading, merge_pairs, COUNT), slice(DISTINCT)),
+)
+
 
 class GaussianLinearModel(RegressorMixin, StreamingModel, LinearModel):  # type: ignore[misc]
-    _algebra = Algebra(merge_pairs, slice(MEAN))
     _wide: Any = wide  # the module that fits and restores it without a Gram matrix
+
+    @property
+    def _algebra(self) -> Algebra:  # type: ignore[override]
+        return LASTING if self.half_life is None and self.decay in (None, 1) else _FADING
 
     def _solve(self, stream: Stream, keys: Array | None, records: Array) -> Fit:
         raise NotImplementedError
@@ -69,7 +78,10 @@ class GaussianLinearModel(RegressorMixin, StreamingModel, LinearModel):  # type:
         if not batch.rows:
             return None
         ages = age_batch(forgetting, batch, outputs)
-        stream = self._new_stream(batch, reduce_to_factors(Rows(batch, outputs)), ages)
+        records = reduce_to_factors(Rows(batch, outputs))
+        if ages:
+            records[:, DISTINCT] = distinct_in(batch, ages.discounts)
+        stream = self._new_stream(batch, records, ages)
         self._check_stream(stream)
         return stream
 
@@ -153,8 +165,9 @@ class GaussianLinearModel(RegressorMixin, StreamingModel, LinearModel):  # type:
         if row is None or outputs is None:
             return False
         kernel, head, last = learn_factor(), np.append(row, outputs[:-1]) if len(outputs) > 1 else row, outputs[-1]
+        learn = partial(learn_fading, kernel, COUNT) if stream.forgetting else kernel
         learned = self._event(
-            stream, key, time, lambda lines, slot, *fade: kernel(lines, slot, head, last, width, *fade)
+            stream, key, time, lambda lines, slot, *fade: learn(lines, slot, head, last, width, *fade)
         )
         if learned:
             stream.learn_kernel = kernel if len(outputs) == 1 else None

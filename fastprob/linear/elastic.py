@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastprob_kernels.lasso import solve_elastic_net
-from fastprob_kernels.statistic import MEAN, WEIGHT
+from fastprob_kernels.statistic import MEAN
 
 from ..data.containers import Array
 from ..estimator import check_number
@@ -107,14 +107,11 @@ class SparseFit(LeastSquaresFit):
 
     @property
     def _freedom(self) -> Array:
-        return np.asarray(self.n_obs[:, None] - self._terms)
+        return self._after(self._terms.T)[0].T
 
     @property
     def _noise_units(self) -> Array:
-        return np.asarray(
-            self.residuals[0]
-            * np.sqrt(self.records[:, WEIGHT, None] / np.where(self._freedom > 1e-9, self._freedom, np.nan))
-        )
+        return np.asarray(self.residuals[0] * np.sqrt(self._after(self._terms.T)[1].T))
 
     @property
     def noise(self) -> Array:

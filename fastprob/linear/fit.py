@@ -16,6 +16,7 @@ from ..crossproducts import Group
 from ..data.containers import Array
 from ..design import Design
 from ..fit import Fit, invert_records
+from ..forgetting import Fading
 from ..parallel import share
 from ..passes import reduce_to_factors, reduce_to_moments, refactor_by_qr, solve_cost
 from ..rows import IN_ORDER, ZERO, Rows, in_pieces
@@ -123,6 +124,8 @@ def _least_correlation_eigenvalue(products: Array) -> Array:
 
 
 class LeastSquaresFit(Fit):
+    fading: Fading | None = None
+
     def _invert(self, correlations: bool) -> tuple[Array, Array]:
         width = self.features + self.solutions.shape[1]
         return invert_records(self.records, width, self.features, self.alpha, self.centred, correlations)[:2]
@@ -140,14 +143,20 @@ class LeastSquaresFit(Fit):
     def _unexplained(self) -> Array:
         return np.diagonal(self.residuals[1], axis1=1, axis2=2)
 
+    def _after(self, terms: Array) -> tuple[Array, Array]:
+        """The degrees of freedom that these terms leave, and what turns the mean squared residual into the noise's."""
+        counted = freedom = self.n_obs - terms
+        if self.fading:
+            left, freedom = self.fading.residual(terms)
+            counted = self.n_obs * left
+        return freedom, self.records[:, WEIGHT] / np.where(freedom > 1e-9, counted, np.nan)
+
     @property
     def test_freedom(self) -> Array:
-        return np.asarray(self.n_obs - self.effective_terms)
+        return self._after(self.effective_terms)[0]
 
     def _per_freedom(self) -> Array:
-        """Turns a weighted mean of squared residuals into an estimate of the noise variance."""
-        freedom = self.test_freedom
-        return np.asarray(self.records[:, WEIGHT] / np.where(freedom > 1e-9, freedom, np.nan))
+        return self._after(self.effective_terms)[1]
 
     @property
     def noise(self) -> Array:

@@ -94,7 +94,7 @@ class ElasticNet(GaussianLinearModel, SparseModel):
         problem, alpha = _problem(stream), stream.settings["alpha"]
         solutions, outcomes = problem.solve(records, np.full((len(records), 1), alpha))
         fit = SparseFit(keys, records, solutions[:, 0], outcomes[:, 0], alpha, problem.centred)
-        fit.forgetful = stream.forgetting is not None
+        fit.forgetful, fit.fading = stream.forgetting is not None, stream.fading(keys, records)
         return fit
 
     def path(self, alphas: Any = 100, eps: float = 1e-3, *, keys: Any = None, time: Any = None) -> PenaltyPath:

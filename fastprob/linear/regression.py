@@ -71,7 +71,7 @@ class _LeastSquares(GaussianLinearModel):
         alpha, centred = stream.settings["alpha"], stream.settings["fit_intercept"]
         solutions, outcomes, _ = solve(records, stream.schema.features, stream.width, alpha, centred)
         fit = LeastSquaresFit(keys, records, solutions, outcomes, alpha, centred)
-        fit.forgetful = stream.forgetting is not None
+        fit.forgetful, fit.fading = stream.forgetting is not None, stream.fading(keys, records)
         return fit
 
     def _export(self) -> dict[str, Any] | None:

@@ -17,6 +17,7 @@ from ..data.schema import Schema
 from ..glm.likelihood import Likelihood
 from ..glm.totals import HeldResponses, has_fixed_constants
 from ..limits import require_room
+from ..linear.base import LASTING
 from ..linear.regression import Ridge
 from ..passes import reduce_to_factors
 from ..rows import Rows
@@ -39,7 +40,7 @@ class Survey(NamedTuple):
 def _factors(batch: Batch, responses: list[Numeric]) -> Stream:
     schema = replace(batch.schema, outputs=tuple(range(len(responses))))
     require_room(schema.width, 1 if batch.keys is None else len(batch.keys))
-    return Stream(Ridge._algebra, schema.width, schema, {}, batch.keys, reduce_to_factors(Rows(batch, *responses)))
+    return Stream(LASTING, schema.width, schema, {}, batch.keys, reduce_to_factors(Rows(batch, *responses)))
 
 
 def survey_numbers(

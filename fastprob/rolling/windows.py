@@ -17,8 +17,7 @@ from ..data.batch import Batch
 from ..data.containers import Array
 from ..data.numeric import Numeric, numeric
 from ..data.times import as_times, duration
-from ..forgetting import Forgetting, check_time
-from ..moments import DISTINCT
+from ..forgetting import DISTINCT, Forgetting, check_time
 from ..parallel import share
 from ..passes import reduce_to_factors, reduce_to_moments, solve_cost
 from ..rows import Rows, positions_within

@@ -1,9 +1,14 @@
 """A Gaussian belief about a GLM's terms (the intercept, then the slopes), as one line of a stream.
 
-    notes | the mode | the precision, as U'DU: U's upper triangle row by row, with D in place of its unit diagonal
+    notes | the mode | the precision | the lags
 
-The precision includes the prior's. D[0] is the intercept's, and the rest of U's first row is the rows' `centre`, so
-columns far from zero cost no digits. No gradient is kept: at the mode, the data's is the prior's, negated.
+The precision is U'DU, held as U's upper triangle row by row, with D in place of its unit diagonal.
+It includes the prior's. D[0] is the intercept's, which is the sum of the rows' curvatures even if no intercept is
+fitted. The rest of U's first row is the rows' `centre`, so columns far from zero cost no digits. No gradient is kept:
+at the mode, the data's is the prior's, negated.
+
+A row's lag is how far its eta has moved since it was learned. Weighting rows by their curvature, a line ends with the
+sum of the squared lags, and then the sum of the lags times each term's column.
 
 A `model` has two lines: the prior, then settings. A `floating` prior holds eta at the centre, wherever that is, in
 place of the intercept. It stands in for a flat one, so it steadies that eta but pulls it nowhere as rows fade.
@@ -19,10 +24,8 @@ from .systems import get, put
 
 # Forgetting scales the first two. KEPT is the share of the data that is left since the mode was found; with no data it
 # is 0. SQUARES is Pearson's statistic plus twice the prior's energy. OWED is a log stiffening yet to be applied.
-# DRIFT is how far eta at the centre has moved since the average row was learned.
-# GROWTH is what the spread has gained since each row was learned. The spread is the sum of the rows' curvatures times
-# their squared etas, about the centre.
-KEPT, SQUARES, OWED, DRIFT, UNCONVERGED, GROWTH, MODE = range(1, 8)
+# DISTINCT is the share that `pairs` defines. UNCONVERGED is the discounted count of batches that did not converge.
+KEPT, SQUARES, OWED, DISTINCT, UNCONVERGED, MODE = range(1, 7)
 TERMS, KIND, LINK, POWER, THETA, LOWEST, HIGHEST, CENTRED, FLOATING, DIAGONAL, STIFFENS = range(11)  # of the settings
 
 
@@ -35,6 +38,11 @@ def terms_of(model: Floats2) -> int:
 def row_start(terms: int, i: int) -> int:
     """The triangle's entry (i, j) is j places further on."""
     return MODE + terms + i * terms - i * (i + 1) // 2
+
+
+@inline
+def lags_start(terms: int) -> int:
+    return MODE + terms + terms * (terms + 1) // 2
 
 
 @inline
@@ -108,6 +116,15 @@ def cross_slopes(lines: Floats2, slot: int, terms: int, diagonal: bool, work: Fl
 
 
 @helper
+def diagonal_entry(lines: Floats2, slot: int, terms: int, j: int) -> float:
+    """Of the precision."""
+    entry = get(lines, slot, row_start(terms, j) + j, 0)
+    for i in range(j):
+        entry += get(lines, slot, row_start(terms, i) + i, 0) * get(lines, slot, row_start(terms, i) + j, 0) ** 2
+    return float(entry)
+
+
+@helper
 def add_outer(lines: Floats2, slot: int, model: Floats2, weight: float, work: Floats2, first: int) -> None:
     """Add `weight` times the outer product of work[0, first:], which is used up, to the precision.
 
@@ -158,9 +175,10 @@ def add_prior(lines: Floats2, slot: int, model: Floats2, times: float, work: Flo
 
 @helper
 def scale_data(lines: Floats2, slot: int, model: Floats2, factor: float, work: Floats2) -> None:
-    """Multiply the data's share of the precision, in O(terms^3). The mode stays."""
+    """Multiply the data's share of the precision, and so the lags' sums, in O(terms^3). The mode stays."""
     if factor != 1.0:
-        lines[slot, GROWTH] *= factor
+        for at in range(lags_start(terms_of(model)), lines.shape[1]):
+            put(lines, slot, at, 0, factor * get(lines, slot, at, 0))
         for i in range(terms_of(model)):
             lines[slot, np.uint64(row_start(terms_of(model), i) + i)] *= factor
         add_prior(lines, slot, model, 1.0 - factor, work)

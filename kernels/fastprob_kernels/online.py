@@ -6,6 +6,8 @@ or slackens as if its rows all lay at its centre: a move is solved against the m
 secant), and leaves the curvature at its end (the tangent). With no slopes, that is exact. Growing slopes
 carry the past's rows into the tails, where a binomial's curvature is less, and that slackens it too.
 
+What error remains grows with the squares of the rows' lags, which are therefore summed at every move.
+
 `work` has three rows. A move of the mode is in the second.
 """
 
@@ -17,9 +19,8 @@ import numpy as np
 from .beliefs import (
     CENTRED,
     DIAGONAL,
-    DRIFT,
+    DISTINCT,
     FLOATING,
-    GROWTH,
     HIGHEST,
     KEPT,
     KIND,
@@ -37,6 +38,8 @@ from .beliefs import (
     add_prior,
     at_centre,
     cross_slopes,
+    diagonal_entry,
+    lags_start,
     multiply,
     prior_pull,
     row_start,
@@ -47,6 +50,7 @@ from .beliefs import (
 from .compiler import Event, Floats1, Floats2, event_kernel, helper, inline, kernel
 from .families import row_at
 from .links import IDENTITY, mean_at
+from .pairs import joined
 from .simd import splat
 from .statistic import COUNT, FADED, copy_record
 from .systems import get, in_lane, put
@@ -88,20 +92,14 @@ def _mode_along(model: Floats2, y: float, eta: float, reach: float) -> tuple[flo
     return move, expected, pearson
 
 
-@inline
-def _prior_widening(lines: Floats2, slot: int, model: Floats2, work: Floats2) -> float:
-    """What the prior's precision adds to `_widening`. It leaves the sum of the two modes in the third row."""
+@helper
+def _widening(lines: Floats2, slot: int, model: Floats2, work: Floats2) -> float:
+    """What the move adds to the sum of the rows' curvatures times their squared etas, about the centre."""
     terms = terms_of(model)
     for j in range(terms):
         put(work, 2, j, 0, 2.0 * get(lines, slot, MODE + j, 0) + get(work, 1, j, 0))
-    return cross_slopes(model, 0, terms, model[1, DIAGONAL] > 0.0, work, 1, 2)
-
-
-@helper
-def _widening(lines: Floats2, slot: int, model: Floats2, work: Floats2) -> float:
-    """What the move adds to the line's spread."""
-    held = _prior_widening(lines, slot, model, work)
-    return cross_slopes(lines, slot, terms_of(model), False, work, 1, 2) - held
+    held = cross_slopes(model, 0, terms, model[1, DIAGONAL] > 0.0, work, 1, 2)
+    return cross_slopes(lines, slot, terms, False, work, 1, 2) - held
 
 
 @inline
@@ -149,8 +147,34 @@ def _scale_move(size: float, work: Floats2) -> None:
 
 
 @helper
+def _lag_by_product(lines: Floats2, slot: int, model: Floats2, work: Floats2) -> None:
+    """Add the move to the rows' lags, given the precision times the move in the first row."""
+    terms, floating = terms_of(model), int(model[1, FLOATING])
+    if model[1, DIAGONAL]:
+        for j in range(terms):
+            held = get(model, 0, row_start(terms, j) + j, 0) if j >= floating else 0.0
+            put(work, 2, j, 0, held * get(work, 1, j, 0))
+    else:
+        copy_record(work[1], work[2])
+        multiply(model, 0, terms, floating, work, 2)
+    at, squares = lags_start(terms), 0.0
+    for j in range(terms):
+        before = get(lines, slot, at + 1 + j, 0)
+        after = before + (get(work, 0, j, 0) - get(work, 2, j, 0))
+        put(lines, slot, at + 1 + j, 0, after)
+        squares += get(work, 1, j, 0) * (before + after)
+    put(lines, slot, at, 0, get(lines, slot, at, 0) + squares)
+
+
+@helper
+def _lag(lines: Floats2, slot: int, model: Floats2, work: Floats2) -> None:
+    copy_record(work[1], work[0])
+    multiply(lines, slot, terms_of(model), 0, work, 0)
+    _lag_by_product(lines, slot, model, work)
+
+
+@helper
 def _move(lines: Floats2, slot: int, model: Floats2, stiffening: float, work: Floats2) -> None:
-    lines[slot, DRIFT] += at_centre(lines, slot, terms_of(model), work, 1, 0)
     for j in range(terms_of(model)):
         put(lines, slot, MODE + j, 0, get(lines, slot, MODE + j, 0) + get(work, 1, j, 0))
     lines[slot, OWED] += stiffening
@@ -172,7 +196,7 @@ def _settle(lines: Floats2, slot: int, model: Floats2, work: Floats2) -> None:
         lines[slot, SQUARES], lines[slot, KEPT] = kept * (lines[slot, SQUARES] - energy) + energy - fall, 1.0
         lines[slot, UNCONVERGED] *= kept
         _scale_move(kept - 1.0, work)
-        lines[slot, GROWTH] += _widening(lines, slot, model, work)
+        _lag(lines, slot, model, work)
         _move(lines, slot, model, min(_stiffening(lines, slot, model, work)[1], -math.log(kept)), work)
 
 
@@ -193,10 +217,10 @@ def _is_sound(model: Floats2, x: Event) -> bool:
 
 
 @inline
-def _put_event(model: Floats2, x: Event, work: Floats2, row: int) -> None:
-    put(work, row, 0, 0, model[1, CENTRED])
+def _put_event(model: Floats2, x: Event, times: float, work: Floats2, row: int) -> None:
+    put(work, row, 0, 0, times * model[1, CENTRED])
     for j in range(len(x)):
-        put(work, row, j + 1, 0, x[j])
+        put(work, row, j + 1, 0, times * x[j])
 
 
 @helper
@@ -210,7 +234,7 @@ def _learn(
             lines[slot, row_start(terms, 0) + j] = x[j - 1]
     eta, applied, last_miss, step = _eta(lines, slot, x) + offset, 0.0, 0.0, 0.0
     for attempt in range(ROUNDS):
-        _put_event(model, x, work, 1)
+        _put_event(model, x, 1.0, work, 1)
         variance = solve(lines, slot, terms, work, 1)
         move, information, pearson = _mode_along(model, y, eta, weight * variance)
         size = move / variance if variance else 0.0
@@ -222,13 +246,13 @@ def _learn(
         step, last_miss = next_try(miss, last_miss if attempt else miss + 1.0, step if attempt else 1.0), miss
         scale_data(lines, slot, model, math.exp(step), work)
         applied += step
-    # The precision times this move is a multiple of x, so its `_widening` takes no O(terms^2) product.
-    held = _prior_widening(lines, slot, model, work)
-    level = at_centre(lines, slot, terms, work, 1, 0) * at_centre(lines, slot, terms, work, 2, 0)
-    lines[slot, GROWTH] += size * (2.0 * (eta - offset) + move) - level * lines[slot, row_start(terms, 0)] - held
+    if lines[slot, KEPT]:
+        _put_event(model, x, size, work, 0)
+        _lag_by_product(lines, slot, model, work)
     _move(lines, slot, model, tangent - applied, work)
-    _put_event(model, x, work, 0)
-    lines[slot, DRIFT] /= 1.0 + weight * information / lines[slot, row_start(terms, 0)]
+    _put_event(model, x, 1.0, work, 0)
+    if not model[1, CENTRED]:
+        lines[slot, row_start(terms, 0)] += weight * information
     add_outer(lines, slot, model, weight * information, work, 0)
     lines[slot, SQUARES], lines[slot, KEPT] = lines[slot, SQUARES] + weight * pearson + size * move, 1.0
 
@@ -253,6 +277,7 @@ def learn_event(
     lines[slot, COUNT], lines[slot, KEPT] = lines[slot, COUNT] * keep, lines[slot, KEPT] * keep
     _settle(lines, slot, model, work)
     if weight * share > FADED:
+        lines[slot, DISTINCT] = joined(lines[slot, COUNT], lines[slot, DISTINCT], share, 0.0)
         lines[slot, COUNT] += share
         _learn(lines, slot, model, x, y, offset, weight * share, work)
     return True
@@ -284,29 +309,59 @@ def stiffen(lines: Floats2, logs: Floats1, model: Floats2) -> int:
     return 0
 
 
+@inline
+def _put_move(starts: Floats2, ends: Floats2, slot: int, work: Floats2) -> None:
+    for j in range(work.shape[1]):
+        work[1, j] = ends[slot, MODE + j] - starts[slot, MODE + j]
+
+
 @kernel
 def measure_moves(pasts: Floats2, lines: Floats2, measures: Floats2, model: Floats2) -> int:
-    """From each past's mode to its line's: the log secant and tangent, the move at its centre, and the widening."""
-    terms = terms_of(model)
-    work = np.empty((3, terms))
+    """The log secant and tangent of the move from each past's mode to its line's."""
+    work = np.empty((3, terms_of(model)))
     for slot in range(len(lines)):
-        for j in range(terms):
-            work[1, j] = lines[slot, MODE + j] - pasts[slot, MODE + j]
+        _put_move(pasts, lines, slot, work)
         measures[slot, 0], measures[slot, 1] = _stiffening(pasts, slot, model, work)
-        measures[slot, 2] = at_centre(pasts, slot, terms, work, 1, 0)
-        measures[slot, 3] = _widening(pasts, slot, model, work)
     return 0
 
 
 @kernel
-def measure_spreads(lines: Floats2, spreads: Floats2, model: Floats2) -> int:
-    """Each line's, then what the prior's precision would add to it."""
+def add_lags(pasts: Floats2, lines: Floats2, model: Floats2) -> int:
+    """Add to each past's lags the move from its mode to its line's."""
     work = np.empty((3, terms_of(model)))
     for slot in range(len(lines)):
-        for j in range(terms_of(model)):
-            work[1, j] = -lines[slot, MODE + j]
-        spreads[slot, 0] = -_widening(lines, slot, model, work)
-        spreads[slot, 1] = -_prior_widening(lines, slot, model, work)
+        _put_move(pasts, lines, slot, work)
+        _lag(pasts, slot, model, work)
+    return 0
+
+
+@helper
+def _lag_of_indicators(lines: Floats2, slot: int, model: Floats2) -> float:
+    """The most, over the columns of zeros and ones, of its own rows' squared lags times its standard error."""
+    terms = terms_of(model)
+    first, lags, worst = row_start(terms, 0), lags_start(terms), 0.0
+    for j in range(1, terms):
+        precision = diagonal_entry(lines, slot, terms, j)
+        squares = precision - diagonal_entry(model, 0, terms, j)
+        # Such a column's sum is that of its squares. With no intercept the sum is unknown, so any column may be one.
+        total = lines[slot, first] * lines[slot, first + j] if model[1, CENTRED] else squares
+        if abs(squares - total) < 0.01 * total and total > 1e-6 * precision:
+            worst = max(worst, lines[slot, lags + 1 + j] ** 2 / total / math.sqrt(precision))
+    return worst
+
+
+@kernel
+def measure_lags(lines: Floats2, measures: Floats2, model: Floats2) -> int:
+    """The part of the squared lags' sum that the columns explain; `_lag_of_indicators`; the squared length of the
+    prior's pull, in standard errors; and Pearson's statistic."""
+    terms = terms_of(model)
+    work = np.empty((3, terms))
+    for slot in range(len(lines)):
+        copy_record(lines[slot, lags_start(terms) + 1 :], work[0])
+        measures[slot, 0] = solve(lines, slot, terms, work, 0)
+        measures[slot, 1] = _lag_of_indicators(lines, slot, model)
+        energy = prior_pull(lines, slot, model, work, 1)
+        measures[slot, 2], measures[slot, 3] = solve(lines, slot, terms, work, 1), lines[slot, SQUARES] - energy
     return 0
 
 
@@ -326,19 +381,17 @@ def add_data(lines: Floats2, others: Floats2, times: Floats1, model: Floats2) ->
 
 @kernel
 def unite(lines: Floats2, others: Floats2, model: Floats2) -> int:
-    """Multiply each settled line by the other, and divide by the prior."""
+    """Multiply each settled line by the other, and divide by the prior. Counts and lags are left as they were."""
     terms = terms_of(model)
     work = np.empty((3, terms))
     for slot in range(len(lines)):
-        for j in range(terms):
-            work[1, j] = others[slot, MODE + j] - lines[slot, MODE + j]
+        _put_move(lines, others, slot, work)
         squares = multiply(others, slot, terms, 0, work, 1) - prior_pull(lines, slot, model, work, 2)
         for j in range(terms):
             work[1, j] += work[2, j]
         add_precision(lines, slot, model, 1.0, others, slot, 0, work)
         add_prior(lines, slot, model, -1.0, work)
         lines[slot, SQUARES] += others[slot, SQUARES] + squares - solve(lines, slot, terms, work, 1)
-        lines[slot, COUNT] += others[slot, COUNT]
         lines[slot, UNCONVERGED] += others[slot, UNCONVERGED]
         _move(lines, slot, model, 0.0, work)
     return 0

@@ -55,7 +55,7 @@ def reverse(node):
         ("LogisticRegression-sparse", "state.wide.sample.responses", lambda a: a + 1, "a class that"),
         ("LogisticRegression-classes", "state.notes.classes", lambda a: a[:2], "classes that"),
         ("LogisticRegression-pooled", "state.pool.marginals", lambda a: a[:1], "an array of"),
-        ("GLM-stream", "state.growths", lambda a: a[:1], "an array of"),
+        ("GLM-stream", "state.lines", lambda a: a[:, :-1], "an array of"),
         ("GLM", "state.penalty.rows", lambda a: a[..., :3], "an array of"),
         ("GLM", "state.robust.errors", lambda a: a[:1], "an array of"),
         ("GLM", "state.answers.outcomes", lambda a: a + 9, "unknown status"),
