@@ -92,6 +92,7 @@ def take_formula(
     state = known or formula.begin(coding, tuple(map(str, _others(columns, roles))))
     left, right = formula.sides(state)
     _require(table, right.columns, "named in the formula")
+    # A y that is given replaces a bare left side, unless the model is learning and can check one against the other.
     stands_in = (
         left and left.is_bare and given.get("y") is not None and not (learning and columns.keys() >= set(left.columns))
     )

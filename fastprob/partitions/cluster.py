@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import math
 from typing import Any
 
 import dask
@@ -10,20 +11,24 @@ from ..parallel import one_thread
 from .base import Merger, Partitions, Reducer, Result, count_rows, suits_every_partition
 from .kinds import kind_of
 
-_FAN_IN = 8
+_FAN_IN = 8  # results that one task merges
+
+
+def _is_array(collection: Any) -> bool:
+    return hasattr(type(collection), "rechunk")  # a dataframe itself could have a column of that name
 
 
 def _blocks(collection: Any) -> list[Any]:
     """Its partitions, each of whole rows."""
-    if not hasattr(type(collection), "rechunk"):
+    if not _is_array(collection):
         return list(collection.to_delayed())
     return list(collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1)).to_delayed().ravel())
 
 
 def _sizes(collection: Any) -> tuple[int, ...] | None:
     """Of an array's partitions, if they are known."""
-    sizes = collection.chunks[0] if hasattr(type(collection), "rechunk") else None
-    return sizes if sizes and sum(sizes) == sum(sizes) else None
+    sizes = collection.chunks[0] if _is_array(collection) else None
+    return sizes if sizes and not math.isnan(sum(sizes)) else None
 
 
 def _aligned(X: Any, other: Any, name: str) -> list[Any]:
@@ -61,7 +66,7 @@ def _merge_results(merger: Merger[Any], *counted: tuple[Any, int]) -> tuple[Any,
 
 class DaskPartitions(Partitions):
     def __init__(self, X: Any, given: dict[str, Any]) -> None:
-        self._lazy = [name for name, value in given.items() if kind_of(type(value)) == "dask"]  # type: ignore[arg-type]
+        self._lazy = [name for name, value in given.items() if kind_of(value) == "dask"]
         self._given, columns = {name: value for name, value in given.items() if name not in self._lazy}, [_blocks(X)]
         for name, value in self._given.items():
             if not suits_every_partition(value):

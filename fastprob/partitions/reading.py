@@ -22,7 +22,7 @@ _CHANGED = "X has {} that it lacked on an earlier pass; it must give the same ro
 
 def open_partitions(X: Any, given: dict[str, Any]) -> Partitions:
     """Nothing is read yet."""
-    if (kind := kind_of(type(X))) != "dask":  # type: ignore[arg-type]
+    if (kind := kind_of(X)) != "dask":
         return LocalPartitions(str(kind), X, given)
     from .cluster import DaskPartitions
 

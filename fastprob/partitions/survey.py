@@ -78,7 +78,8 @@ def merge_surveys(model: Any, earlier: Survey, later: Survey) -> Survey:
             _move_to_second_class(factors, own["classes"], classes)
     elif notes != later.notes:
         raise ValueError("Some batches have an offset or an exposure that others lack.")
-    return Survey(merge_streams(Ridge(), earlier.factors, later.factors), notes, merge_each(earlier.of_y, later.of_y))
+    factors = merge_streams(Ridge(), earlier.factors, later.factors)  # as a linear model's, which may gain levels
+    return Survey(factors, notes, merge_each(earlier.of_y, later.of_y))
 
 
 def _move_to_second_class(factors: Stream, own: Array, classes: Array) -> None:

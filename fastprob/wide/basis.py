@@ -12,7 +12,7 @@ from .matrix import Matrix
 from .sample import Sample
 
 LEAST_EIGENVALUE = 1e-7  # of the largest; the rows' products have lost too many digits of any less
-_NULL = 1e-12
+_NULL = 1e-12  # a direction this much shorter than the columns is rounding error
 _MOST_DENSE_VALUES = 2**28
 _BURST = 64  # vectors over the terms that are held at once
 
@@ -72,10 +72,8 @@ class Basis:
 
     def _are_null(self, combinations: Array) -> bool:
         """As for repeated rows. Each column is judged on its own scale, as a large one can hide all the others."""
-        slack, pieces = (
-            1e3 * _NULL * self._norms(),
-            np.array_split(combinations, combinations.shape[1] // _BURST + 1, 1),
-        )
+        slack = 1e3 * _NULL * self._norms()
+        pieces = np.array_split(combinations, combinations.shape[1] // _BURST + 1, 1)
         return all((np.abs(self.X.transposed_times(piece)) <= slack).all() for piece in pieces)
 
     def _by_qr(self, contrasts: Contrasts) -> tuple[Array, Array]:

@@ -40,7 +40,7 @@ class WidePosteriorFit(PosteriorFit):
     def __init__(self, sample: Sample, settings: dict[str, Any]) -> None:
         (X, y, weights), prior = sample, settings["prior"]
         means = np.zeros((X.terms, y.shape[1]))
-        if prior is None:
+        if prior is None:  # the one precision that is learned is for unit-scaled columns
             centres, norms = (part[:, 0] for part in X.moments(weights[:, None]))
             idle = (centres + X.origin) ** 2 * weights.sum()
             self.precisions = np.where(norms > 0, norms, np.where(idle > 0, idle, 1.0))

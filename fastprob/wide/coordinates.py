@@ -71,6 +71,7 @@ class Columns:
                 return Descent(
                     slopes, mean + level, mean + (y - residuals), min(math.ceil(work), max_iter), worst <= tolerance
                 )
+            # The set is the non-zero terms, and those that most want to be. While many do, it is solved roughly.
             held = slopes != 0
             support, wanted = int(held.sum()), int(((excess > tolerance) & ~held).sum())
             size = min(max(size, support + min(support, 2 * wanted + support // 4)), len(slopes))
@@ -118,20 +119,13 @@ class _WorkingSet:
         columns, size, (starts, rows, values, _) = self.columns, len(self.terms), entries_of(self.compressed)
         slopes, residuals = np.empty((_MEMORY + 2, size)), np.zeros((_MEMORY + 2, self.dense.shape[1]))
         slopes[0], residuals[0, : len(y)], sweeps = start[self.terms], residual * columns.roots, 0
-        problem = (
-            self.facts,
-            self.l1,
-            self.dense,
-            starts,
-            rows,
-            values * columns.roots[rows],
-            columns.roots,
-            columns.mass,
-        )
+        compressed = starts, rows, values * columns.roots[rows], columns.roots, columns.mass
+        # The sweeps that cost as much as an exact solve, which needs the same ridge on every column
         solvable = size <= _MOST_EXACT and not np.ptp(self.facts[RIDGES])
         patience = size**2 * (len(y) + size) / (4 * self.dense.size + 32 * len(values) + 1e5) if solvable else math.inf
         while True:
-            longest, sweeps = sweep(slopes, residuals, *problem), sweeps + _MEMORY + 1
+            longest = sweep(slopes, residuals, self.facts, self.l1, self.dense, *compressed)
+            sweeps += _MEMORY + 1
             if longest <= goal or sweeps >= budget:
                 return slopes[-1], sweeps
             if sweeps > patience + 100:

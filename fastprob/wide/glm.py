@@ -42,6 +42,10 @@ class Job(NamedTuple):
     classes: int
     max_iter: int
 
+    @staticmethod
+    def of(likelihood: Likelihood, prior: Any, features: int, classes: int, centred: bool, max_iter: int) -> "Job":
+        return Job(likelihood, prior, *Diagonal.split(prior, None, features, centred), classes, max_iter)
+
     def directly(self, sample: Sample, penalty: Penalty, start: Answers | None = None) -> NewtonFit:
         """With a curvature matrix. It stays at the maximum that a `start` has found."""
         batch, centred = read_terms(sample.X.whole(), sample.weights), sample.X.centred
@@ -75,14 +79,11 @@ class Job(NamedTuple):
             answers = self.iteratively(sample, ridge)
             slopes, levels = answers.solutions[0, :, :-2].T, answers.solutions[0, :, -1]
         else:
-            strength = float(ridge.max())
+            strength = float(ridge.max())  # the columns are scaled so that this ridge holds them all
             basis = Basis(X, np.sqrt(strength / ridge) if np.ptp(ridge) else None)
             small, count = basis.sample(sample.responses, weights), basis.coordinates.shape[1]
-            if (
-                count * self.classes <= _MOST_SMALL_TERMS
-                or self.likelihood.estimates_shape
-                or self.likelihood.dispersed
-            ):
+            needs_curvature = self.likelihood.estimates_shape or self.likelihood.dispersed
+            if needs_curvature or count * self.classes <= _MOST_SMALL_TERMS:
                 fit = self.directly(small, Penalty(strength, holds_slopes=True))
                 answers, terms = fit.answers, fit.effective_terms[0]
             else:
@@ -152,13 +153,12 @@ def fit(
         isinstance(part, Jeffreys) or (isinstance(part, Gaussian) and np.ndim(part.precision) > 1) for part in parts
     ):
         return None
-    job = Job(likelihood, prior, *Diagonal.split(prior, None, batch.schema.features, centred), classes, limit)
+    job = Job.of(likelihood, prior, batch.schema.features, classes, centred, limit)
     has_room, l1 = has_room_for_gram(batch.schema.features * classes, bool(batch.X.entries)), job.penalty.l1
     if not job.penalty.holds_slopes or (l1 and job.diagonal.means.any()):
         return None
     if likelihood.estimates_shape and (l1 or batch.X.entries):
         return None
-
     if likelihood.dispersed and batch.X.entries and has_room and not l1:  # the dispersion needs the curvature
         return None
 
@@ -176,11 +176,5 @@ def restore(state: dict[str, Any], schema: Schema, fit: NewtonFit) -> WideNewton
     sample = state["sample"] and Sample.restore(state["sample"], schema, fit.centred, 1, 1 if classes > 1 else 2)
     if sample and classes > 1 and not np.isin(sample.responses, range(classes)).all():
         raise ValueError("a class that the model does not have")
-    job = Job(
-        fit.likelihood,
-        prior,
-        *Diagonal.split(prior, None, schema.features, fit.centred),
-        classes,
-        int(state["max_iter"]),
-    )
+    job = Job.of(fit.likelihood, prior, schema.features, classes, fit.centred, int(state["max_iter"]))
     return WideNewtonFit(fit.answers, state["terms"], job, sample, fit.centred)

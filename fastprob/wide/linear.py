@@ -68,7 +68,7 @@ def _ridge_by_cholesky(sample: Sample, products: Array, alpha: float) -> Solved 
     return _solved(sample, slopes, levels_from_first(X, slopes, fitted[0]), fitted, (OK, X.terms + X.centred, 0), terms)
 
 
-def unit_scales(sample: Sample) -> Array:
+def _unit_scales(sample: Sample) -> Array:
     """What gives each column a length of one; zero for a constant one."""
     norms = sample.X.moments(sample.weights[:, None])[1][:, 0]
     return np.asarray(1 / np.sqrt(np.where(norms > 0, norms, np.inf)))
@@ -87,7 +87,7 @@ def ridge_in_basis(sample: Sample, basis: Basis, alpha: float) -> Solved:
 
 def _ridge_in_rows(sample: Sample, alpha: float) -> Solved:
     if not alpha:
-        return ridge_in_basis(sample, Basis(sample.X, unit_scales(sample)), 0.0)
+        return ridge_in_basis(sample, Basis(sample.X, _unit_scales(sample)), 0.0)
     products = sample.X.row_products()
     return _ridge_by_cholesky(sample, products, alpha) or ridge_in_basis(sample, Basis(sample.X, None, products), alpha)
 
@@ -171,7 +171,7 @@ def fit(batch: Batch, settings: dict[str, Any]) -> WideFit | None:
     alpha, has_room = settings["alpha"], has_room_for_gram(batch.schema.features, bool(batch.X.entries))
     if settings.get("pooling") == "partial":
         return None
-    if not alpha and not (has_few_rows(batch) and not (batch.X.entries and has_room)):
+    if not alpha and (not has_few_rows(batch) or (batch.X.entries and has_room)):  # only the rows' space could solve it
         return None
 
     def solve(sample: Sample) -> WideFit | None:

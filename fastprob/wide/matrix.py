@@ -24,8 +24,8 @@ _FEW = 4  # vectors; for more, BLAS is the faster
 _PIECES = 8  # of a pass over them; fixed, so that sums do not depend on the number of threads
 
 
-class OverflowingError(ValueError):
-    """The squares of X are not finite."""
+class NeedsGramError(ValueError):
+    """The wide solvers cannot take these rows. The user sees this only if there is no room for a Gram matrix."""
 
 
 def entries_of(compressed: Any) -> Entries:
@@ -146,6 +146,7 @@ class Matrix:
             factors *= weights[:, None]
             return factors, self.transposed_times(factors)
         entries = self._design.entries
+        # Each piece has its own sums, so it must dwarf those. An even number of pieces suits two threads.
         count = int(np.clip(len(entries.terms) // max(_BLOCK, 4 * self.terms) & -2, 1, 4 * _PIECES))
         cuts, sums = np.arange(count + 1) * self.rows // count, np.zeros((count, self.terms))
         whole = slopes[:, 0], weights, factors[:, 0], *entries[:3]
@@ -224,4 +225,4 @@ class Matrix:
 
 def require_finite(squares: Array) -> None:
     if not np.isfinite(squares).all():
-        raise OverflowingError("X or y has values so large that their squares overflow; rescale them.")
+        raise NeedsGramError("X or y has values so large that their squares overflow; rescale them.")

@@ -12,12 +12,13 @@ from fastprob_kernels.wide import add_scaled
 from ..data.containers import Array
 from ..glm.observations import Misfit, Observations
 from .coordinates import ACCURACY, Columns
-from .matrix import Matrix, require_finite
+from .matrix import Matrix, NeedsGramError, require_finite
 
 _BOUND = 1e-7  # on the slopes' relative error, as the penalty proves it; the error itself is seldom near that
 _ROUNDING, _STALLED = 1e-13, 1e-10  # of the gradient, where the penalty is too weak to prove anything
 _MOST_PRODUCTS = 2_000  # for a step
 _LEAST_CURVATURE = 1e-10  # of the average row's
+_EDGE = 1e-6  # of the average eta
 _WEAK = 1e-7  # a ridge below this share of a typical column's curvature is lost in rounding
 
 
@@ -49,7 +50,7 @@ class _Quadratic:
         self.means, norms = X.moments(own)
         self.diagonal = np.vstack([norms + ridge, own.sum(axis=0)])
         self.inverse = 1 / self.diagonal
-        self.inverse[-1] *= X.centred
+        self.inverse[-1] *= X.centred  # with no intercept, no step moves the level
         self.conditioner = self.inverse.copy()
         masses = self.diagonal[-1]
         self.conditioner[:-1] = 1 / (
@@ -61,11 +62,14 @@ class _Quadratic:
         self.point, scores = point, np.ascontiguousarray(point.misfit.scores.T)
         self.pull = self._gather(scores, self.X.transposed_times(scores), -point.slopes)
         levels = 1e-4 * point.levels**2 + (np.abs(point.misfit.scores).sum(axis=1) / self.diagonal[-1]) ** 2
-        self.noise = _inner(levels, self.diagonal[-1])
+        self.least_size = _inner(levels, self.diagonal[-1])  # what `distance` is relative to, if the slopes vanish
 
     def _floor(self, norms: Array) -> float:
-        """Scaling columns apart strays into directions that only the ridge holds. So with more terms than rows, only
-        those are scaled that stand out from what the small ones add to each row; with a feeble ridge, hardly any."""
+        """The preconditioner treats all the columns whose squared lengths are below this alike.
+
+        Scaling them apart would lead into directions that only the ridge holds. So with more terms than rows, it scales
+        just those that stand out from what the small ones add to each row; with a feeble ridge, hardly any.
+        """
         used, rows = np.sort(norms[norms > 0]), self.X.rows
         if not len(used):
             return 0.0
@@ -104,7 +108,7 @@ class _Quadratic:
 
     def distance(self, pull: Array, slopes: Array) -> tuple[float, float]:
         """From the optimum, relative to the slopes: a bound that the ridge proves, and the scaled gradient."""
-        size = np.einsum("jk,jk,jk", slopes, slopes, self.diagonal[:-1]) + self.noise
+        size = np.einsum("jk,jk,jk", slopes, slopes, self.diagonal[:-1]) + self.least_size
         gradient = math.sqrt(np.einsum("jk,jk,jk", pull, pull, self.inverse) / (size or 1.0))
         pulls, squares = (np.einsum("jk,jk->j", part, part) for part in (pull[:-1], slopes))
         bound = math.sqrt(_inner(pulls, 1 / self.ridge) / (_inner(squares, self.ridge) or 1e-300))
@@ -161,12 +165,21 @@ class Newton:
         self._rounding = 1e-14 * abs(point.objective)  # of the loss, however small that becomes
         if not math.isfinite(point.objective):
             require_finite(self.observations.y**2)
-            raise ValueError(
+            raise NeedsGramError(
                 "A fit this wide starts with no slopes, where some mean is out of range; use the log link."
             )
-        return (self._by_descent if self.l1 else self._by_gradients)(point, max_iter)
+        point, steps, converged = (self._by_descent if self.l1 else self._by_gradients)(point, max_iter)
+        return point, steps, converged and not self._is_on_edge(point)
+
+    def _is_on_edge(self, point: Point) -> bool:
+        """Is some mean at the end of the family's range? The curvature there makes any gradient look small."""
+        if len(point.levels) > 1:
+            return False
+        nudge = _EDGE * np.abs(point.etas[:, 0] + self.observations.offsets).mean()
+        return not all(math.isfinite(self.observations.misfit(point.etas.T + shift).loss) for shift in (-nudge, nudge))
 
     def _by_gradients(self, point: Point, max_iter: int) -> tuple[Point, int, bool]:
+        """Least squares needs one step, and a few more only to shed rounding error."""
         is_quadratic, before = self.observations.likelihood[:2] == (GAUSSIAN, IDENTITY), math.inf
         for steps in range(max_iter + 1):
             if not (steps and is_quadratic):
@@ -185,11 +198,8 @@ class Newton:
         for steps in range(max_iter + 1):
             converged = True
             for k in range(len(point.levels)):
-                weights, scores, slopes = (
-                    _own_curvatures(point.misfit)[:, k],
-                    point.misfit.scores[k],
-                    point.slopes[:, k],
-                )
+                weights, scores = _own_curvatures(point.misfit)[:, k], point.misfit.scores[k]
+                slopes = point.slopes[:, k]
                 columns, ridge = Columns(self.X, weights), self.ridge[:, 0]
                 level, residuals = columns.centre(scores / weights)
                 size = columns.length(point.etas[:, k]) / 100 + np.abs(scores).sum() / math.sqrt(columns.mass)

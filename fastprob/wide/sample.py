@@ -18,10 +18,10 @@ from ..forgetting import UndefinedError
 from ..rows import Rows
 from ..storage import require
 from .choice import has_room_for_gram
-from .matrix import Matrix, OverflowingError
+from .matrix import Matrix, NeedsGramError
 
 Result = TypeVar("Result")
-_READER = SimpleNamespace(missing="raise", _coding=None)
+_READER = SimpleNamespace(missing="raise", _coding=None)  # to a Batch, a model that takes a sparse X
 
 
 def read_terms(X: Any, weights: Array) -> Batch:
@@ -104,13 +104,13 @@ class Sample(NamedTuple):
 def attempt(
     batch: Batch, responses: list[Numeric], centred: bool, solve: Callable[[Sample], Result], classes: int = 1
 ) -> Result | None:
-    """solve(the batch's sample). None leaves the batch to the Gram matrix, which also takes any scale of values."""
+    """solve(the batch's sample). None leaves the batch to the Gram matrix."""
     if (sample := Sample.of(batch, responses, centred)) is None:
         return None
     try:
         with np.errstate(all="ignore"):  # a trial step may leave the family's range
             return solve(sample)
-    except OverflowingError:
+    except NeedsGramError:
         check_values(batch.X, batch.drop)
         if sample.has_room_for_gram(classes):
             return None

@@ -49,3 +49,9 @@ def test_a_formula_may_name_a_level_that_a_partition_lacks(make, coding):
 def test_a_short_last_partition_is_not_taken_for_identifiers(formula):
     table = TABLE.assign(town=[f"town {row % 25}" for row in range(N)])
     assert_as_in_memory(fp.Ridge(formula=formula), table, (0, N - 25, N))
+
+
+@pytest.mark.parametrize("make", [fp.LinearRegression, fp.GLM])
+def test_a_formula_may_be_nan_in_a_whole_partition_and_level(make):
+    table = TABLE.assign(x=np.where(TABLE.town == "rye", -1, TABLE.x))
+    assert_as_in_memory(make(formula="y ~ log(x) * town", missing="drop"), table)

@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -6,6 +8,7 @@ from scipy import sparse
 import fastprob as fp
 from fastprob.families import NegativeBinomial
 from fastprob.priors import Gaussian, Laplace
+from fastprob.wide import choice
 
 from .cases import assert_close, assert_same_fit, both, dense, labels, scattered
 
@@ -89,6 +92,22 @@ def test_an_iterative_fit_out_of_steps_says_so(rng):
     X, score = scattered(rng, 100, 11_000)
     with pytest.warns(fp.FitWarning, match="not_converged"):
         assert fp.LogisticRegression(max_iter=1).fit(X, score > 0).n_iter_ == 1
+
+
+def test_a_fit_on_the_edge_of_the_range_says_so(rng):
+    X, score = scattered(rng, 50, 11_000)
+    with pytest.warns(fp.FitWarning, match="not_converged"):
+        fp.GLM("poisson", "identity", Gaussian(0.0, 0.5)).fit(X, score > 0, 10 ** rng.uniform(-4, 4, 50))
+
+
+def test_a_fit_that_cannot_start_takes_the_curvature_if_there_is_room(rng):
+    model, y = fp.GLM("poisson", "identity", Gaussian(0.0, 500.0), fit_intercept=False), rng.poisson(30, 90)
+    X = scattered(rng)[0]
+    with mock.patch.object(choice, "FEWEST_TERMS", np.inf):
+        expected = model.fit(X.toarray(), y).coef_
+    assert_close(model.fit(X, y).coef_, expected)
+    with pytest.raises(ValueError, match="use the log link"):
+        model.fit(scattered(rng, 90, 11_000)[0], y)
 
 
 def test_one_class_is_an_error(rng):
