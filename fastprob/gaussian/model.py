@@ -20,12 +20,13 @@ from ..partitions.kinds import is_partitioned, refuse_partitions
 from ..partitions.streams import stream_of
 from ..passes import merge_pairs, reduce_to_factors
 from ..rows import Rows
+from ..solved_stream import SolvedStream
 from ..stream import Algebra, Stream
 from .queries import GaussianQueries, measure_rows, warn_of_singular
 from .solved import FullGaussians, Gaussians, LowRankGaussians
 
 
-class MultivariateGaussian(GaussianQueries, TransformerMixin, DensityMixin, RowStream, Estimator):  # type: ignore[misc]
+class MultivariateGaussian(RowStream, SolvedStream, GaussianQueries, TransformerMixin, DensityMixin, Estimator):  # type: ignore[misc]
     """The Gaussian of maximum likelihood for a stream of rows, overall or per key; or probabilistic PCA.
 
     Parameters
@@ -66,8 +67,7 @@ class MultivariateGaussian(GaussianQueries, TransformerMixin, DensityMixin, RowS
         given = {"sample_weight": sample_weight, "by": by, "time": time}
         stream = stream_of(self, X, given) if is_partitioned(X) else self._summarise(X, given, None)
         assert stream
-        stream.derived = self._solve(stream, *stream.everything())
-        warn_of_singular(stream.derived)
+        warn_of_singular(self._solved(stream).derived)
         self._stream = stream
         return self
 
@@ -143,16 +143,6 @@ class MultivariateGaussian(GaussianQueries, TransformerMixin, DensityMixin, RowS
         return kind(keys, records, stream.width, components)
 
     @property
-    def _state(self) -> Stream:
-        if self._stream is None:
-            raise self._not_fitted()
-        return self._stream
-
-    @property
-    def _schema(self) -> Schema:
-        return self._state.schema
-
-    @property
     def _gaussians(self) -> Gaussians:
         stream = self._state
         with stream:
@@ -162,8 +152,4 @@ class MultivariateGaussian(GaussianQueries, TransformerMixin, DensityMixin, RowS
             return gaussians
 
     def _covering(self, keys: Array | None) -> tuple[Gaussians, Array]:
-        stream = self._state
-        if keys is None or stream.derived:
-            return super()._covering(keys)
-        seen, records = stream.take(keys)  # solving a few keys must not cost a solve of them all
-        return self._solve(stream, keys, records), np.where(seen, np.arange(len(keys)), -1)
+        return super()._covering(keys) if keys is None or self._state.derived else self._solve_keys(keys)

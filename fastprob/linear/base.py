@@ -24,9 +24,9 @@ from ..partitions.kinds import is_partitioned
 from ..partitions.streams import learn_rows, stream_of
 from ..passes import merge_pairs, reduce_to_factors
 from ..rows import Rows
+from ..solved_stream import SolvedStream
 from ..status import warn_of
 from ..stream import Algebra, Stream
-from ..streaming import StreamingModel
 from ..wide import linear as wide
 from ..wide.choice import is_wide
 from ..wide.stream import WideStream
@@ -38,15 +38,12 @@ LASTING, _FADING = (
 )
 
 
-class GaussianLinearModel(RegressorMixin, StreamingModel, LinearModel):  # type: ignore[misc]
+class GaussianLinearModel(RegressorMixin, SolvedStream, LinearModel):  # type: ignore[misc]
     _wide: Any = wide  # the module that fits and restores it without a Gram matrix
 
     @property
     def _algebra(self) -> Algebra:  # type: ignore[override]
         return LASTING if self.half_life is None and self.decay in (None, 1) else _FADING
-
-    def _solve(self, stream: Stream, keys: Array | None, records: Array) -> Fit:
-        raise NotImplementedError
 
     def _solves_keys_apart(self) -> bool:
         """Does a key's fit depend on its own rows alone?"""
@@ -129,10 +126,6 @@ class GaussianLinearModel(RegressorMixin, StreamingModel, LinearModel):  # type:
         assert stream
         return self._solved(stream)
 
-    def _solved(self, stream: Stream) -> Stream:
-        stream.derived = self._solve(stream, *stream.everything())
-        return stream
-
     def _summarise(self, X: Any, given: dict[str, Any], schema: Schema | None) -> Stream | None:
         forgetting = Forgetting.of(self.decay, self.half_life)
         return self._reduce(self._training_batch(X, given, schema), forgetting, first=schema is None)
@@ -206,16 +199,6 @@ class GaussianLinearModel(RegressorMixin, StreamingModel, LinearModel):  # type:
         return self._by_model(covariance if self._schema.outputs else covariance[:, 0, 0])
 
     @property
-    def _state(self) -> Stream:
-        if self._stream is None:
-            raise self._not_fitted()
-        return self._stream
-
-    @property
-    def _schema(self) -> Schema:
-        return self._state.schema
-
-    @property
     def _fit(self) -> Any:
         stream = self._state
         with stream:
@@ -230,5 +213,4 @@ class GaussianLinearModel(RegressorMixin, StreamingModel, LinearModel):  # type:
         if whole or keys is None:
             fit = self._solve(stream, *stream.everything(time))
             return fit, None if keys is None or fit.keys is None else find(fit.keys, keys)
-        seen, records = stream.take(keys, time)  # solving a few keys must not cost a solve of them all
-        return self._solve(stream, keys, records), np.where(seen, np.arange(len(keys)), -1)
+        return self._solve_keys(keys, time)
