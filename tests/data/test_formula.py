@@ -240,6 +240,7 @@ def test_a_nan_that_the_formula_handles_drops_no_row():
 )
 def test_interactions_are_formulaics(right, make, centred):
     table = TABLE.assign(**{"a b": np.where(TABLE.small > 50, "u", "v"), "one": "k"})
+    table = table.astype(dict.fromkeys(["town", "a b", "one"], "category"))
     model = make(formula=f"y ~ {right}", fit_intercept=centred).fit(table)
     text = right if centred else f"0 + {right}"
     matrix = formulaic.model_matrix(text, table, ensure_full_rank=make is not fp.Ridge).iloc[:, int(centred) :]
