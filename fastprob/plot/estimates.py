@@ -107,8 +107,7 @@ def rolling_coefficients(
         raise ValueError("These rows belong to several keys; pass rows=, to select those of one.")
     x = (np.arange(len(result.coef)) if time is None else np.asarray(time))[rows]
     ax, slopes, errors = axes_or_new(ax), result.coef[rows], result.coef_se[rows]
-    terms = slopes.shape[1] + np.nan_to_num(result.intercept).any()
-    reach = special.stdtrit(result.n_obs[rows] - terms, 0.5 + level / 2)
+    reach = special.stdtrit(result._freedom[rows], 0.5 + level / 2)
     lines = ax.plot(x, slopes, linewidth=1.2)
     for line, slope, error in zip(lines, slopes.T, errors.T, strict=True):
         ax.fill_between(x, slope - reach * error, slope + reach * error, color=line.get_color(), alpha=0.2, linewidth=0)

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from fastprob_kernels.statistic import COUNT, MEAN, WEIGHT
-from fastprob_kernels.status import OK, STATUS
+from fastprob_kernels.statistic import COUNT, MEAN
+from fastprob_kernels.status import RANK
 
 from ..data.batch import Batch, Missing
 from ..data.containers import Array
@@ -32,6 +32,7 @@ class RollingRegression:
     intercept_se: Array
     forecast: Array  # of this row's y, by the window that ends at its key's previous row
     n_obs: Array  # usable rows in the window; discounted, if it forgets
+    _freedom: Array = field(repr=False)
     _grouping: Grouping | None = field(repr=False)
 
 
@@ -119,9 +120,17 @@ def rolling_regression(
     features = batch.schema.features
     least = _min_periods(min_periods, windows, window, features + centred)
     parts = _few_at_a_time(batch, outputs, max(features, 4))
-    each, (counts, *_), deficiencies = zip(*(_regress(windows, y, centred, least) for y in parts), strict=True)
+    each, (counts, *_), (lost, *_) = zip(*(_regress(windows, y, centred, least) for y in parts), strict=True)
     answers = each[0] if len(each) == 1 else np.concatenate(each, axis=1)
-    if deficient := max(deficiencies):
+    terms = features + centred - lost
+    if windows.forgetting and batch.rows:
+        left, freedom = windows.fading(outputs, counts).residual(terms)
+        divisors = np.sqrt(np.where(counts > 0, counts * left, np.nan))[:, None, None]
+        answers[..., features:-3] /= divisors
+        answers[..., -2:-1] /= divisors
+    else:
+        freedom = counts - terms
+    if deficient := np.count_nonzero(lost):
         message = f"{deficient:,} windows are rank_deficient: their fits are those of least norm, with NaN errors."
         warnings.warn(message, FitWarning, stacklevel=2)
 
@@ -134,6 +143,7 @@ def rolling_regression(
         intercept_se=answers[..., -2],
         forecast=answers[..., -1],
         n_obs=counts if windows.forgetting else counts.astype(int),
+        _freedom=freedom,
         _grouping=batch.grouping,
     )
 
@@ -152,8 +162,8 @@ def _few_at_a_time(batch: Batch, outputs: Numeric, step: int) -> Iterator[Numeri
         yield part if present is None else numeric(np.where(present, part.to_numpy(), np.nan), "y")
 
 
-def _regress(windows: Windows, y: Numeric, centred: bool, least: int) -> tuple[Array, Array, int]:
-    """The answers, counts, and number of rank-deficient windows. What the kernel cannot safely solve goes by QR."""
+def _regress(windows: Windows, y: Numeric, centred: bool, least: int) -> tuple[Array, Array, Array | int]:
+    """The kernel's answers and counts, and the rank that each window lacks. What it cannot safely solve goes by QR."""
     batch, outputs = windows.batch, y.shape[1] if len(y.shape) == 2 else 1
     features = batch.schema.features
     answers, counts, unsafe = windows.solved(y, outputs, centred, least)
@@ -161,10 +171,11 @@ def _regress(windows: Windows, y: Numeric, centred: bool, least: int) -> tuple[A
     if not len(positions):
         return answers, counts, 0
     records, rows = windows.factors(y, features + outputs, positions), windows.rows_at(positions)
-    records[:, COUNT] = records[:, WEIGHT]
     solutions, outcomes, _ = solve(records, features, features + outputs, 0.0, centred)
-    fit = LeastSquaresFit(None, records, solutions, outcomes, 0.0, centred)
-    fit.forgetful = windows.forgetting is not None
+    if windows.forgetting:  # one degree of freedom, as in the kernel
+        records[:, COUNT] = outcomes[:, RANK] + 1
+    fit, lost = LeastSquaresFit(None, records, solutions, outcomes, 0.0, centred), np.zeros(batch.rows, int)
+    lost[rows] = features + centred - outcomes[:, RANK]
     coming = windows.rows_at(np.minimum(positions + 1, batch.rows - 1))
     deviations = batch.X.take(coming) - centred * records[:, MEAN : MEAN + features]
     forecasts = solutions[..., -1] + np.einsum("gkj,gj->gk", solutions[..., :-2], deviations)
@@ -173,4 +184,4 @@ def _regress(windows: Windows, y: Numeric, centred: bool, least: int) -> tuple[A
     answers[coming[followed], :, -1] = forecasts[followed]
     parts = solutions[..., :-2], fit.errors[..., :-1], solutions[..., -2:-1], fit.errors[..., -1:]
     answers[rows, :, :-1] = np.concatenate(parts, axis=2)
-    return answers, counts, int(np.count_nonzero(outcomes[:, STATUS] != OK))
+    return answers, counts, lost

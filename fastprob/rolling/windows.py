@@ -17,7 +17,7 @@ from ..data.batch import Batch
 from ..data.containers import Array
 from ..data.numeric import Numeric, numeric
 from ..data.times import as_times, duration
-from ..forgetting import DISTINCT, Forgetting, check_time
+from ..forgetting import DISTINCT, Fading, Forgetting, check_time
 from ..parallel import share
 from ..passes import reduce_to_factors, reduce_to_moments, solve_cost
 from ..rows import Rows, positions_within
@@ -91,7 +91,7 @@ class Windows:
         bits = [(part + 0.0).view(int) for part in (self._times, self._times - length)]
         return tuple(np.where(part < 0, -(part & (2**63 - 1)), part) for part in bits)
 
-    def _fading(self, y: Numeric | None) -> Array:
+    def _log_keeps(self, y: Numeric | None) -> Array:
         """The log of what each position keeps of the past before it. With `decay`, a dropped row takes nothing."""
         if self.forgetting is None or not self.batch.rows:
             return _NONE
@@ -142,7 +142,7 @@ class Windows:
             spans[reach:], reach = spans[reach:] + spans[:-reach], 2 * reach
 
     def _slide(self, y: Numeric | None, chunks: Any, by_qr: bool, centred: bool, least: int, *results: Array) -> None:
-        rows, fading = Rows(self.batch, y), self._fading(y)
+        rows, fading = Rows(self.batch, y), self._log_keeps(y)
         plan, cores = self.plan[chunks], self._cores(y, fading, by_qr, chunks)[chunks]
         settings = self.lows, np.exp(fading), self.expanding, by_qr, centred, least
         cost = np.cumsum(plan[:, STOP] - plan[:, START] + 4) * solve_cost(rows.width) / 2
@@ -154,11 +154,23 @@ class Windows:
         records = np.zeros((self.batch.rows, record_size(self.batch.schema.features)))
         self._slide(None, slice(None), False, True, 0, np.arange(len(records)), records, *_NO_ANSWERS)
         if self.forgetting and self.batch.rows:
-            weights, keeps = self.batch.present().astype(float), np.exp(self._fading(None))
-            by_group, shares = np.empty(len(self.starts)), np.zeros(len(records))
-            distinct_shares(self.starts, self.stops, by_group, self.order, weights, _NONE, keeps, shares)
-            records[:, DISTINCT] = shares
+            records[:, DISTINCT] = self._distinct(None)
         return records
+
+    def _distinct(self, y: Numeric | None) -> Array:
+        weights, keeps = self.batch.present(*filter(None, [y])).astype(float), np.exp(self._log_keeps(y))
+        by_group, shares = np.empty(len(self.starts)), np.zeros(self.batch.rows)
+        distinct_shares(self.starts, self.stops, by_group, self.order, weights, _NONE, keeps, shares)
+        return shares
+
+    def fading(self, y: Numeric, counts: Array) -> Fading:
+        """Of each row's window. A dropped row's has the fresh count of the last row that was not."""
+        rows, fresh_counts = self.rows_at(np.arange(self.batch.rows)), counts
+        if self.batch.drop:
+            is_fresh, fresh_counts = self.batch.present(y)[rows], np.zeros_like(counts)
+            is_fresh[self.starts] = True
+            fresh_counts[rows] = counts[rows[np.maximum.accumulate(np.arange(len(rows)) * is_fresh)]]
+        return Fading(self._distinct(y), fresh_counts)
 
     def solved(self, y: Numeric, outputs: int, centred: bool, least: int) -> tuple[Array, Array, Array]:
         """The kernel's answers and counts, and which rows' windows it could not safely solve."""

@@ -161,11 +161,15 @@ def _solve(
     features: int,
     width: int,
     centred: bool,
+    fades: bool,
     factor: System,
     work: System,
     answers: System,
 ) -> Vector:
-    """answers[output] = slopes, their errors, intercept, its error, and the forecast of `coming`. One where safe."""
+    """answers[output] = slopes, their errors, intercept, its error, and the forecast of `coming`. One where safe.
+
+    If the window `fades`, the errors are for one degree of freedom, and the caller divides them.
+    """
     at, safe = body(width), splat(1.0)
     for i in range(width):
         for j in range(i, width):
@@ -178,7 +182,7 @@ def _solve(
     safe = where(checked_cholesky(factor, work, width) < _SAFE_GROWTH, safe, 0.0)
     for j in range(features):
         safe = clear_of_rounding(entry(factor, j, j), load(window, MEAN + j, 0), safe)
-    freedom = load(window, WEIGHT, 0) - (features + centred)
+    freedom = splat(1.0) if fades else load(window, WEIGHT, 0) - (features + centred)
     per_freedom = where(freedom > 1e-9, 1.0 / freedom, np.nan)
 
     # The inverse overwrites the factor's lower triangle, a column at a time, and gives each term's variance.
@@ -235,6 +239,7 @@ def _slide(job: Any, results: Any, reader: Reader, space: Any, first: int) -> bo
     rows, suffixes, states, factor, panel, work, solved = space
     width, size, lanes, order = reader.source[0, WIDTH], suffixes.shape[1], min(LANES, len(plan) - first), reader.order
     prefix, window, picked, keep = states[0], states[1], states[2], states[3]
+    features, fades = (answers.shape[2] - 3) // 2, len(keeps) > 0
     back, ahead = _reach(plan, lows, first, first + lanes)
     for lane in range(LANES):
         chunk = first + min(lane, lanes - 1)
@@ -257,9 +262,9 @@ def _slide(job: Any, results: Any, reader: Reader, space: Any, first: int) -> bo
     store(keep, 0, 0, 1.0)
     for step in range(ahead):
         gone, aligned = 0, True
-        for lane in range(0 if expanding and not len(keeps) else lanes):
+        for lane in range(0 if expanding and not fades else lanes):
             start, at = plan[first + lane, START], min(plan[first + lane, START] + step, plan[first + lane, STOP] - 1)
-            keep[0, lane], keep[1, lane] = keeps[at] if len(keeps) else 1.0, lows[at] - lows[start]
+            keep[0, lane], keep[1, lane] = keeps[at] if fades else 1.0, lows[at] - lows[start]
             gone, aligned = lows[at] - lows[start], aligned and keep[1, lane] == keep[1, 0]
         _merge(prefix, prefix, rows[step], load(keep, 0, 0), True, width, by_qr, factor, panel)
         if not expanding:
@@ -271,7 +276,7 @@ def _slide(job: Any, results: Any, reader: Reader, space: Any, first: int) -> bo
             )
         result, safe = prefix if expanding else window, splat(1.0)
         if not len(records):
-            safe = _solve(result, rows[step + 1], (answers.shape[2] - 3) // 2, width, centred, factor, work, solved)
+            safe = _solve(result, rows[step + 1], features, width, centred, fades, factor, work, solved)
         for lane in range(lanes):
             at = plan[first + lane, START] + step
             if at >= plan[first + lane, STOP]:

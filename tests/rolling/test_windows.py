@@ -82,6 +82,19 @@ def test_by_duration(data, rng, kind, length):
     check(X, y, lambda rows: rows[minutes[rows] > minutes[rows[-1]] - length], 3, window=window, time=time, **options)
 
 
+@pytest.mark.parametrize("forgetting", [{"decay": 0.97}, {"decay": 0.6}, {"half_life": 9}])
+def test_errors_under_forgetting_are_those_of_a_stream(data, rng, forgetting):
+    (X, y, options), time = data, np.cumsum(rng.random(3000)) if "half_life" in forgetting else None
+    path, by = fp.rolling_regression(X, y, time=time, **forgetting, **options), options.get("by", np.zeros(3000))
+    for end in range(100, 3000, 59):
+        rows = np.flatnonzero(by[: end + 1] == by[end])
+        fresh = fp.LinearRegression(missing="drop", **forgetting)
+        fresh.fit(X[rows], y[rows], time=None if time is None else time[rows])
+        if not np.isnan(path.coef[end]).any() and (time is None or not np.isnan(X[end].sum() + y[end])):
+            assert_allclose(path.coef_se[end], fresh.coef_se_, rtol=1e-5)
+            assert_allclose(path.intercept_se[end], fresh.intercept_se_, rtol=1e-5)
+
+
 def test_exponentially_weighted(data, rng):
     (X, y, options), time = data, np.cumsum(rng.random(3000))
     check(X, y, lambda rows: rows, 3, lambda rows, end: 0.99 ** np.arange(len(rows))[::-1], decay=0.99, **options)
