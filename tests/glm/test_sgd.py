@@ -1,5 +1,6 @@
 import pickle
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -167,3 +168,43 @@ def test_rows_that_are_almost_certain_are_not_separated(rng):
     y = rng.random(1000) < expit(2 * X[:, 0])
     model, exact = (each.fit(X, y) for each in both(fp.LogisticRegression, np.inf, max_iter=1000))
     assert_allclose(terms(model), terms(exact), atol=1e-2)
+
+
+def nearly_collinear(rng, gap):
+    """Much of the signal is the difference of the first two columns."""
+    X, hidden = rng.normal(size=(1000, 8)), rng.normal(size=1000)
+    X[:, 1] = X[:, 0] + gap * hidden
+    return X, rng.poisson(np.exp(0.5 * X[:, 0] + 0.5 * hidden))
+
+
+@pytest.mark.parametrize("gap", [1e-6, 1e-8, 1e-10, 0])
+@pytest.mark.parametrize(
+    ("make", "top"),
+    [
+        (fp.GLM, 99),
+        (partial(fp.GLM, "poisson"), 99),
+        (partial(fp.GLM, "poisson", prior=Gaussian(0, 1e-24)), 99),
+        (partial(fp.LogisticRegression, np.inf), 1),
+        (partial(fp.LogisticRegression, np.inf), 2),
+    ],
+)
+def test_the_difference_of_nearly_collinear_columns_is_found(rng, make, top, gap):
+    X, y = nearly_collinear(rng, gap)
+    y, apart = np.minimum(y, top), np.column_stack([X[:, 0], X[:, 2:], *([(X[:, 1] - X[:, 0]) / gap] if gap else [])])
+    model = make(solver="sgd").fit(X, y)
+    assert model.status_ == "ok"
+    assert model.deviance_ == pytest.approx(make().fit(apart, y).deviance_, abs=0.01)
+
+
+@pytest.mark.filterwarnings("ignore::fastprob.FitWarning")
+@pytest.mark.parametrize("gap", [1e-6, 1e-9])
+@pytest.mark.parametrize(("prior", "limit"), [(None, 8), (Laplace(1e14), 100)])
+def test_a_weak_direction_that_is_missed_is_reported(rng, prior, limit, gap):
+    X, y = nearly_collinear(rng, gap)
+    model = fp.GLM("poisson", prior=prior, solver="sgd", max_iter=limit).fit(X, y)
+    assert model.status_ == "not_converged" or model.deviance_ < fp.GLM("poisson").fit(X, y).deviance_ + 0.01
+
+
+def test_a_perfect_fit_converges(rng):
+    X = rng.normal(size=(100, 5))
+    assert_allclose(terms(fp.GLM(solver="sgd").fit(X, X @ np.arange(5) + 5)), np.arange(6), atol=1e-9)
