@@ -2,14 +2,34 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from fastprob_kernels import online
-from fastprob_kernels.beliefs import DISTINCT, KEPT, MODE, OWED, SQUARES, STIFFENS, UNCONVERGED, lags_start, row_start
-from fastprob_kernels.families import BINOMIAL, GAUSSIAN, NEGATIVE_BINOMIAL
-from fastprob_kernels.links import CLOGLOG, IDENTITY, LOG, PROBIT
+from fastprob_kernels.beliefs import (
+    CENTRED,
+    DIAGONAL,
+    DISTINCT,
+    FLOATING,
+    HIGHEST,
+    KEPT,
+    KIND,
+    LINK,
+    LOWEST,
+    MODE,
+    OWED,
+    POWER,
+    SQUARES,
+    STIFFENS,
+    TERMS,
+    THETA,
+    UNCONVERGED,
+    lags_start,
+    row_start,
+)
+from fastprob_kernels.families import BINOMIAL, NEGATIVE_BINOMIAL
+from fastprob_kernels.links import IDENTITY, LOG
 from fastprob_kernels.newton_state import MASS, MEASURES, PEARSON_SUM, SHAPE
 from fastprob_kernels.statistic import COUNT, FADED, MEAN, WEIGHT, body, record_size
 from fastprob_kernels.status import EMPTY, ITERATIONS, NOT_CONVERGED, OK, RANK, STATUS
@@ -17,23 +37,25 @@ from fastprob_kernels.status import EMPTY, ITERATIONS, NOT_CONVERGED, OK, RANK, 
 from ..data.batch import Batch
 from ..data.containers import Array
 from ..data.numeric import Numeric
+from ..data.schema import Schema
 from ..estimator import predict_rows
-from ..forgetting import Fading, UndefinedError, distinct_together
+from ..forgetting import Fading, distinct_together
 from ..parallel import share
 from ..passes import solve_cost
 from ..rows import Rows
+from ..stream import Algebra, Stream
+from .astray import are_astray
 from .fit import NewtonFit
 from .likelihood import LOGISTIC, Likelihood
 from .newton import Answers, Task, fit_groups, pose
 from .observations import Observations
 from .penalty import Penalty
+from .stream_fit import StreamFit
 
 # With no `intercept_prior`, eta at the centre of a key's rows has this precision. Where any one y gives a finite eta,
 # it is as good as flat, since precisions there are per unit of a dispersion that may have any size.
 _LEVEL_PRECISION, _FLAT = 0.01, 1e-30
 FORGOTTEN = 1e6 * _FLAT  # a count of rows that even that prior would sway
-_MOST_ERROR = 2.5  # estimated, in standard errors
-_STEEPER = 1.5  # how much faster than the logit's some curvatures change with eta
 # A fit with no intercept does not sum its rows' curvatures. This guess, per unit of weight, errs on the safe side.
 _LEAST_CURVATURE = 0.01
 
@@ -62,23 +84,16 @@ class Belief:
         self.model[0, self._precision] = (root[:, :-1] / np.diagonal(root)[:, None])[self._upper]
         self.model[0, self._pivots] = np.diagonal(root) ** 2
 
-        diagonal = np.count_nonzero(root[:, :-1]) == self.terms
-
-        # Offsets hide the level of eta, which under the log link is not needed to tell how the curvature grows.
-        stiffens = not self.offset or (likelihood.link == LOG and likelihood.kind != NEGATIVE_BINOMIAL)
         self.lowest = -math.inf if likelihood.signed else 0.0 if likelihood.has_zeros else math.ulp(0.0)
         self.highest = 1.0 if likelihood.kind == BINOMIAL else math.inf
-        self.model[1, : STIFFENS + 1] = (
-            *(self.terms, likelihood.kind, likelihood.link, likelihood.power, likelihood.theta or 1.0),
-            *(
-                self.lowest,
-                self.highest,
-                centred,
-                self.floating,
-                diagonal,
-                centred and stiffens and likelihood.link != IDENTITY,
-            ),
-        )
+        # Offsets hide the level of eta, which under the log link is not needed to tell how the curvature grows.
+        stiffens = not self.offset or (likelihood.link == LOG and likelihood.kind != NEGATIVE_BINOMIAL)
+        settings = self.model[1]
+        settings[[TERMS, KIND, LINK]] = self.terms, likelihood.kind, likelihood.link
+        settings[[POWER, THETA]] = likelihood.power, likelihood.theta or 1.0
+        settings[[LOWEST, HIGHEST, CENTRED, FLOATING]] = self.lowest, self.highest, centred, self.floating
+        settings[DIAGONAL] = np.count_nonzero(root[:, :-1]) == self.terms
+        settings[STIFFENS] = centred and stiffens and likelihood.link != IDENTITY
 
     def _each(self, kernel: Callable[..., int], *arrays: Array) -> None:
         share(kernel, arrays, (self.model,), 8 * solve_cost(self.terms))
@@ -189,26 +204,15 @@ class Belief:
             lines[:, self._lags] += scales[:, None] * past[:, self._lags]
         return lines
 
-    def _are_astray(self, lines: Array) -> Array:
-        """Which modes may be far from that of all their rows, or have gone where the rows have no curvature."""
-        self._each(online.measure_lags, lines, measures := np.empty((len(lines), 4)))
-        (explained, of_indicators, pulls, squares), curvatures = measures.T, lines[:, self._pivots[0]]
-        lags = lines[:, self._lags.start]
-        with np.errstate(all="ignore"):
-            overall = (explained + 0.25 * (lags - explained)) / np.sqrt(curvatures + 2)
-            errors = np.maximum(overall, of_indicators)
-            if self.model[1, STIFFENS]:
-                errors = np.maximum(errors, np.sqrt(pulls * lags / curvatures))
-            if self.likelihood.link in (PROBIT, CLOGLOG) or self.likelihood.kind == GAUSSIAN:
-                errors *= _STEEPER
-            counts = lines[:, COUNT] / lines[:, KEPT]
-            dispersions = np.maximum(squares, 0) / (counts - self.terms) if self.likelihood.dispersed else 1.0
-            far = errors > _MOST_ERROR * np.sqrt(dispersions)
-        return np.asarray(far | (lines[:, self._pivots[0]] < FORGOTTEN * np.minimum(counts, 1)))
-
     def statuses(self, lines: Array) -> Array:
-        astray = self.likelihood.link != IDENTITY and self._are_astray(lines)
-        return np.where(astray | (lines[:, UNCONVERGED] > 0.01), NOT_CONVERGED, OK)
+        doubtful = lines[:, UNCONVERGED] > 0.01
+        if self.likelihood.link != IDENTITY:
+            # Gaussian rows below zero send a log link's level so low that no later row can bring it back.
+            lost = lines[:, self._pivots[0]] < FORGOTTEN * np.minimum(lines[:, COUNT], 1)
+            doubtful |= lost & (lines[:, COUNT] > FORGOTTEN) | are_astray(
+                lines, self.model, self.terms, self.likelihood
+            )
+        return np.where(doubtful, NOT_CONVERGED, OK)
 
     def is_empty(self, lines: Array) -> Array:
         """Which settled lines have neither rows nor a proper prior to answer from."""
@@ -252,7 +256,7 @@ class Belief:
         lines[both], lines[alone] = self._stiffened([lines[both], others[both]], unite), others[alone]
         return 0
 
-    def fit(self, keys: Array | None, lines: Array, forgetful: bool) -> "StreamFit":
+    def fit(self, keys: Array | None, lines: Array, forgetful: bool) -> StreamFit:
         fresh_counts = lines[:, COUNT] / np.maximum(lines[:, KEPT], FADED)
         energies, count, features = self.settle(lines), len(lines), self.features
         records, pivots = np.zeros((count, record_size(features))), lines[:, self._pivots]
@@ -269,86 +273,39 @@ class Belief:
         solutions, empty = self._solutions(lines), self.is_empty(lines)
         solutions[empty], measures[empty], records[empty], outcomes[empty] = np.nan, np.nan, 0.0, (EMPTY, 0, 0)
         answers = Answers(solutions, outcomes, records, measures, np.empty((0, 0)))
-        fit = StreamFit(keys, answers, self.likelihood, self.penalty, self.centred)
-        fit.counts = lines[:, COUNT].copy() if forgetful else np.rint(lines[:, COUNT]).astype(np.int64)
-        fit.fading = Fading(lines[:, DISTINCT].copy(), fresh_counts) if forgetful else None
-        fit.drifts = lines[:, self._lags.start + 1] / pivots[:, 0]
-        return fit
+        return StreamFit(
+            keys,
+            answers,
+            self.likelihood,
+            self.penalty,
+            self.centred,
+            counts=lines[:, COUNT].copy() if forgetful else np.rint(lines[:, COUNT]).astype(np.int64),
+            drifts=lines[:, self._lags.start + 1] / pivots[:, 0],
+            fading=Fading(lines[:, DISTINCT].copy(), fresh_counts) if forgetful else None,
+        )
 
 
 def add_counts(lines: Array, others: Array) -> None:
+    """Add the others' rows to the lines' counts, and to their shares of distinct pairs."""
     lines[:, DISTINCT] = distinct_together(lines, others, at=DISTINCT)
     lines[:, COUNT] += others[:, COUNT]
 
 
-def _prior_answers(fit: NewtonFit) -> Answers:
-    """The prior as the fit of no rows. It has no dispersion, nor a shape that has to be estimated."""
-    features, penalty = fit.features, fit.penalty
-    rows = penalty.all_rows(features)[0]
-    level, rows = rows[rows[:, 0] != 0], rows[rows[:, 0] == 0, 1:]
-    weight, intercept = (level[0, 0] ** 2, level[0, -1] / level[0, 0]) if len(level) else (1.0, 0.0)
-    records, slopes = np.zeros((1, record_size(features))), np.zeros(features)
-    records[0, COUNT], records[0, WEIGHT] = 1.0, weight
-    if not penalty.l1:
-        root = np.asarray(np.linalg.qr(rows, mode="r"))[:features]
-        root *= np.sign(np.diagonal(root))[:, None]
-        slopes = np.linalg.solve(root[:, :-1], root[:, -1])
-        records[0, body(features) :] = root[np.triu_indices(features)] / math.sqrt(weight)
-    elif rows[:, -1].any():  # the Gaussian and the L1 term pull apart
-        from sklearn.linear_model import Lasso
-
-        lasso = Lasso(penalty.l1 / len(rows), fit_intercept=False, tol=1e-12, max_iter=100_000)
-        slopes = lasso.fit(rows[:, :-1], rows[:, -1]).coef_
-    measures = np.full((1, MEASURES), np.nan)
-    measures[0, SHAPE] = np.nan if fit.likelihood.estimates_shape else fit.likelihood.shape
-    solutions, outcomes = np.r_[slopes, intercept, intercept][None, None], np.array([[OK, features + fit.centred, 0]])
-    return Answers(solutions, outcomes, records, measures, np.ones((1, features + 1)))
+def new_stream(
+    schema: Schema, settings: dict[str, Any], keys: Array | None, lines: Array | None, clocks: Array | None
+) -> Stream:
+    terms = Likelihood(**settings["likelihood"]), Penalty(**settings["penalty"])
+    belief = Belief(*terms, schema.features, bool(settings["fit_intercept"]), settings["notes"])
+    lines = np.zeros((1 if keys is None else len(keys), belief.size)) if lines is None else lines
+    stream = Stream(Algebra(belief.merge, slice(KEPT + 1)), belief.terms, schema, settings, keys, lines, clocks)
+    stream.prepared = belief
+    return stream
 
 
-def with_prior(fit: NewtonFit, found: Array) -> NewtonFit:
-    """A model for each of these positions in a fit of one output, where -1 is its prior, which must be proper."""
-    parts = []
-    for ours, prior in zip(fit.answers, _prior_answers(fit), strict=True):
-        parts.append(part := ours[found] if len(ours) else ours)
-        if len(part):
-            part[found < 0] = prior
-    return NewtonFit(None, Answers(*parts), fit.likelihood, fit.penalty, fit.centred)
+def belief_of(stream: Stream) -> Belief:
+    belief: Belief = stream.prepared
+    return belief
 
 
-class StreamFit(NewtonFit):
-    forgetful = True  # of its rows, at least
-    counts: Array
-    drifts: Array
-    fading: Fading | None
-
-    @property
-    def n_obs(self) -> Array:
-        return self.counts
-
-    @property
-    def residual_freedom(self) -> Array:
-        return self.fading.residual(self.effective_terms)[1] if self.fading else super().residual_freedom
-
-    @property
-    def noise(self) -> Array:
-        if not (self.fading and self.likelihood.dispersed):
-            return super().noise
-        counted = self.counts * self.fading.residual(self.effective_terms)[0]
-        return np.asarray(np.sqrt(self.answers.measures[:, PEARSON_SUM] / counted)[:, None])
-
-    @property
-    def error_kind(self) -> str:
-        return "posterior"
-
-    def _require_likelihood(self) -> NoReturn:
-        raise UndefinedError(
-            "The deviance, likelihood, evidence, AIC and BIC are undefined for a GLM that learns from a stream, as it "
-            "keeps no rows to measure them on; use fit, with no decay or half_life."
-        )
-
-    @property
-    def totals(self) -> Any:  # type: ignore[override]
-        self._require_likelihood()
-
-    def details(self) -> dict[str, Array]:
-        return {"drift": self.drifts} | ({"dispersion": self.dispersion} if self.likelihood.dispersed else {})
+def fit_of(stream: Stream, keys: Array | None, lines: Array) -> NewtonFit:
+    return belief_of(stream).fit(keys, lines, stream.forgetting is not None)

@@ -27,9 +27,10 @@ from ..priors import Gaussian, Laplace
 from ..status import warn_of
 from .averaging import average_mean, average_softmax
 from .base import Fitted
+from .events import EventModel
 from .likelihood import LOGISTIC, SOFTMAX, Likelihood
 from .multinomial import MultinomialFit
-from .online import OnlineModel, if_streaming
+from .online import if_streaming
 from .penalty import Penalty
 
 _MOST_CLASSES = 1000
@@ -40,7 +41,7 @@ class _ManyClassesError(ValueError, NotImplementedError):
     """scikit-learn expects the second."""
 
 
-class LogisticRegression(ClassifierMixin, OnlineModel):  # type: ignore[misc]
+class LogisticRegression(ClassifierMixin, EventModel):  # type: ignore[misc]
     """Logistic regression, which is multinomial for more than two classes: one model, or one for each key.
 
     Where the classes are separated there is no finite optimum: `status_` says so, and the fit is Firth's.

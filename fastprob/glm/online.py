@@ -1,50 +1,44 @@
 """Learning a GLM from a stream. A model holds either a fit or a stream; its first update turns one into the other."""
 
-import math
 from collections.abc import Callable
 from contextlib import nullcontext
 from types import MethodType
 from typing import Any, Self
 
 import numpy as np
-from numpy import ndarray
 from sklearn.exceptions import NotFittedError
 
 from fastprob_kernels.beliefs import DISTINCT, KEPT, MODE
 from fastprob_kernels.families import BINOMIAL, GAUSSIAN
 from fastprob_kernels.links import IDENTITY, LOG, LOGIT, NAMES
-from fastprob_kernels.online import LARGEST, event_eta, learn_event
-from fastprob_kernels.prediction import PRIOR
 from fastprob_kernels.statistic import COUNT
-from fastprob_kernels.status import EMPTY, OK, STATUS
+from fastprob_kernels.status import EMPTY, OK
 
 from ..data.batch import Batch
 from ..data.containers import Array
-from ..data.events import FLOAT64, as_row, one_row, one_value, plain_row
 from ..data.keys import find
 from ..data.numeric import Numeric, numeric
 from ..data.schema import Schema
-from ..estimator import predict_rows
 from ..fit import Fit
 from ..forgetting import Forgetting, UndefinedError, age_batch, check_time, distinct_in
 from ..limits import require_room
 from ..priors import Gaussian
 from ..status import warn_of
 from ..storage import require
-from ..stream import Algebra, Stream
+from ..stream import Stream
 from ..streaming import StreamingModel
 from ..widening import moves
 from .base import Fitted, NewtonModel
-from .belief import FORGOTTEN, Belief, add_counts, with_prior
+from .belief import add_counts, belief_of, fit_of, new_stream
 from .fit import NewtonFit
 from .likelihood import Likelihood
 from .penalty import Penalty
+from .prior_fit import with_prior
 from .sgd import SgdFit
 
 _FREE_SETTINGS = "max_iter", "tol", "rng", "missing", "unseen"  # these may change while a model learns
-REAL = float, int, np.floating, np.integer, np.bool_
 _NOTHING_LEFT = 1e-30  # of a batch that is long past
-_ADRIFT = (
+_ASTRAY = (
     "the fit has moved far since its rows were learned, as when they are sorted by y or nearly separable; "
     "shuffle them or use fit, unless max_iter is too low"
 )
@@ -81,12 +75,6 @@ class OnlineModel(StreamingModel, NewtonModel):
     def _settings(self) -> dict[str, Any]:
         names = self._stream.settings["names"] if self._stream else self._get_param_names()
         return {name: getattr(self, name) for name in names if name not in _FREE_SETTINGS}
-
-    def set_params(self, **parameters: Any) -> Self:
-        if self._stream:
-            self._stream.learn_kernel = None  # so that the next event checks the settings
-        super().set_params(**parameters)
-        return self
 
     def _prior_size(self) -> int | None:
         prior = self._priors()[0]
@@ -126,7 +114,7 @@ class OnlineModel(StreamingModel, NewtonModel):
         keys = np.empty(0, int) if keys is None and schema.grouped else keys
         count, forgetting = 1 if keys is None else len(keys), Forgetting.of(self.decay, self.half_life)
         clocks = np.full(count, -np.inf if forgetting.timed else 0.0) if forgetting else None
-        return _new_stream(schema, settings, keys, None, clocks)
+        return new_stream(schema, settings, keys, None, clocks)
 
     def _current(self) -> Stream | None:
         """The model's stream or, failing that, a new one of its fit."""
@@ -135,7 +123,7 @@ class OnlineModel(StreamingModel, NewtonModel):
             return self._stream
         self._require_streaming()
         schema, fit, notes = state.schema, state.fit.in_full, state.notes
-        belief = _belief(stream := self._start(schema, notes, fit.keys))
+        belief = belief_of(stream := self._start(schema, notes, fit.keys))
         ours, theirs = belief.penalty, fit.penalty
         same = ours[:3] == theirs[:3] and np.array_equal(ours.rows.ravel(), theirs.rows.ravel())
         same = same and not isinstance(fit, SgdFit)
@@ -149,8 +137,8 @@ class OnlineModel(StreamingModel, NewtonModel):
         if (np.diff(places) < 0).any():
             return super()._widened(stream, schema)
         wider = self._start(schema, stream.settings["notes"], keys)
-        lines = _belief(wider).widen(lines, _belief(stream), places)
-        return _new_stream(schema, wider.settings, keys, lines, clocks)
+        lines = belief_of(wider).widen(lines, belief_of(stream), places)
+        return new_stream(schema, wider.settings, keys, lines, clocks)
 
     def _adopt(self, stream: Stream) -> bool:
         """Of two threads, only one can be first."""
@@ -176,7 +164,7 @@ class OnlineModel(StreamingModel, NewtonModel):
 
     def _absorb_batch(self, stream: Stream, batch: Batch, responses: list[Numeric]) -> Array:
         limit = self._max_iter
-        ages, belief = age_batch(stream.forgetting, batch, *responses), _belief(stream)
+        ages, belief = age_batch(stream.forgetting, batch, *responses), belief_of(stream)
         heads = np.zeros((1 if batch.keys is None else len(batch.keys), MODE))  # the notes of the batch's lines
         heads[:, KEPT] = 1.0
         if ages:
@@ -214,7 +202,7 @@ class OnlineModel(StreamingModel, NewtonModel):
         if not self._adopt(stream):
             return self._learn(X, given, warn, **extras)
         if warn:
-            warn_of(statuses, stream.schema.grouped, unconverged=_ADRIFT)
+            warn_of(statuses, stream.schema.grouped, unconverged=_ASTRAY)
         return self
 
     def _forgets(self, time: Any, cluster: Any) -> bool:
@@ -233,103 +221,13 @@ class OnlineModel(StreamingModel, NewtonModel):
         self.__dict__.pop("_state", None)
         return self
 
-    def _learn_one(self, x: Any, y: Any, key: Any, time: Any, weight: Any, offset: float | None) -> bool:
-        """False leaves the event to the batch path, which drops it or explains it. So does an `offset` of None."""
-        stream: Any = self._stream
-        if stream is None or offset is None or not (type(weight) is float or isinstance(weight, REAL)):
-            return False
-        row = x if type(x) is ndarray and x.dtype is FLOAT64 and x.ndim == 1 else as_row(x, stream.schema)
-        if row is None:
-            return False
-        if time is None:
-            try:
-                slot = stream.express[key]
-                stream.derived = None
-                if stream.learn_kernel(stream.lines, slot, stream.prepared.model, row, y, offset, weight, 1.0, 1.0):
-                    return True
-            except (AttributeError, KeyError, TypeError):  # a new key, or no kernel
-                pass
-        with stream.steady():
-            if stream.schema.expands and (row := as_row(x, stream.schema)) is None:
-                return False
-            return self._learn_checked(stream, row, y, key, time, weight, offset)
-
-    def _learn_checked(
-        self, stream: Stream, row: Array, y: Any, key: Any, time: Any, weight: Any, offset: float
-    ) -> bool:
-        belief, kernel = _belief(stream), learn_event()
-        sound = belief.lowest <= y <= belief.highest and weight > 0 and abs(y) + abs(offset) + weight < LARGEST
-        if not sound or math.isnan(event_eta()(belief.model, 0, belief.model, row)):
-            return False
-        event = belief.model, row, y, offset, float(weight)
-        if learned := self._event(stream, key, time, lambda lines, slot, *fade: kernel(lines, slot, *event, *fade)):
-            stream.learn_kernel = kernel
-        return learned
-
-    def _learn_row(self, x: Any, y: Any, key: Any, weight: Any, others: dict[str, Any], **extras: Any) -> Self:
-        """An event as a batch of one."""
-        schema = self._schema if self.__sklearn_is_fitted__() else None
-        given = {name: one_value(value) for name, value in {"by": key, **others}.items()}
-        given |= {"y": [None] if y is None else one_value(y), "sample_weight": [weight]}
-        return self._learn(one_row(x, schema), given, False, **extras)
-
-    def _eta_of(self, x: Any, key: Any, time: Any) -> float:
-        """One row's eta at the mode, less any offset, from a stream."""
-        stream: Any = self._stream
-        if type(x) is dict and (row := plain_row(x, stream.schema)) is not None:
-            x = row
-        if type(x) is ndarray and x.dtype is FLOAT64 and x.ndim == 1 and time is None:
-            try:
-                slot = stream.express[key]
-                eta: float = stream.predict_kernel(stream.lines, slot, stream.prepared.model, x)
-                if eta == eta and stream.lines.item(slot, KEPT):
-                    return eta
-            except (AttributeError, KeyError, TypeError):  # no stream, a new key or no kernel
-                pass
-        if (row := as_row(x, stream.schema)) is not None:
-            belief, kernel = _belief(stream), event_eta()
-            with stream:
-                slot = stream.slot(key)
-                lines, stream.predict_kernel = stream.lines, kernel
-                timed = time is not None or (stream.forgetting and stream.forgetting.timed)
-                if slot < 0 or timed or not lines.item(slot, KEPT):
-                    belief.settle(lines := stream.select(key, time)[0])
-                    slot = 0
-                eta = kernel(lines, slot, belief.model, row)
-                if eta == eta and (lines.item(slot, COUNT) >= FORGOTTEN or not belief.floating or self._guesses):
-                    return eta
-        _, X, by = self._for_row(x, key)
-        return self._eta_of_batch(X, by, time)
-
-    @property
-    def _guesses(self) -> bool:
-        """Is an event's eta zero, where its key has neither rows nor a proper prior?"""
-        return False
-
-    def _eta_of_batch(self, X: Any, by: Any, time: Any) -> float:
-        """As `_eta_of`, for an event that is a batch of one."""
-        batch = Batch(self, X, {"by": by}, self._schema, False)
-        fit, found = fitted = self._fit_for(batch.keys, time)
-        position = 0 if found is None else found[0] if len(found) else None  # a null key has none
-        if position is not None and (position < 0 or fit.outcomes[position, STATUS] == EMPTY) and self._guesses:
-            return float(predict_rows(batch, fit, np.array([PRIOR]))[0, 0])
-        return float(predict_rows(batch, *self._models(batch, fitted, None))[0, 0])
-
-    def _for_row(self, x: Any, key: Any) -> tuple[Self, Any, Any]:
-        """A model that can answer, and the event as its X and by."""
-        by = one_value(key)
-        if self.__sklearn_is_fitted__():
-            return self, one_row(x, self._schema), by
-        X = one_row(x, None)
-        return self._before_data(Batch(self, X, {"by": by}, None, False).schema, self._guesses), X, by
-
     def _before_data(self, schema: Schema, guessing: bool = False) -> Self:
         """A model with no rows, which answers from the prior if that is proper."""
         if self._obstacle():
             raise self._not_fitted()
         model = type(self)(**self._parameters())
         model._stream = model._start(schema, {})
-        if _belief(model._stream).floating and self.unseen == "raise" and not guessing:
+        if belief_of(model._stream).floating and self.unseen == "raise" and not guessing:
             raise NotFittedError(
                 f"This {type(self).__name__} has no rows yet, and its intercept's prior is flat. "
                 'Learn from some, give an intercept_prior, or set unseen="nan" to answer NaN.'
@@ -349,7 +247,7 @@ class OnlineModel(StreamingModel, NewtonModel):
         if (stream := self._stream) is None:
             return state or super()._fitted
         with stream:
-            stream.derived = stream.derived or _fit_of(stream, *stream.everything())
+            stream.derived = stream.derived or fit_of(stream, *stream.everything())
             return Fitted(stream.schema, stream.derived, stream.settings["notes"])
 
     @property
@@ -362,7 +260,7 @@ class OnlineModel(StreamingModel, NewtonModel):
 
     @property
     def _likelihood(self) -> Likelihood:
-        return _belief(self._stream).likelihood if self._stream else self._fit.likelihood
+        return belief_of(self._stream).likelihood if self._stream else self._fit.likelihood
 
     @property
     def keys_(self) -> Array:
@@ -380,18 +278,18 @@ class OnlineModel(StreamingModel, NewtonModel):
                 return fit, found
             return with_prior(self._fit, found), np.arange(len(found))
         if keys is None:
-            return self._fit if time is None else _fit_of(stream, *stream.everything(time)), None
+            return self._fit if time is None else fit_of(stream, *stream.everything(time)), None
         if (fit := stream.derived) and time is None and (found := find(fit.keys, keys)).min(initial=0) >= 0:
             return fit, found
         seen, lines = stream.take(keys, time)
-        return _fit_of(stream, keys, lines), np.where(seen | (not _belief(stream).floating), np.arange(len(keys)), -1)
+        return fit_of(stream, keys, lines), np.where(seen | (not belief_of(stream).floating), np.arange(len(keys)), -1)
 
     def _to_sample(self, keys: Any, time: Any) -> tuple[NewtonFit, Array | None]:
         if not self.__sklearn_is_fitted__() and (features := self._prior_size()):
             return self._before_data(Schema(features, None, {}, keys is not None))._to_sample(keys, time)
-        if self._stream is None or (keys is None and time is None) or _belief(self._stream).floating:
+        if self._stream is None or (keys is None and time is None) or belief_of(self._stream).floating:
             return super()._to_sample(keys, time)
-        return _fit_of(self._stream, None, self._stream.select(keys, time)[0]), None
+        return fit_of(self._stream, None, self._stream.select(keys, time)[0]), None
 
     def _export(self) -> dict[str, Any] | None:
         return super()._export() if self._stream else NewtonModel._export(self)
@@ -404,25 +302,5 @@ class OnlineModel(StreamingModel, NewtonModel):
         if Forgetting.of(settings["decay"], settings["half_life"]) or clocks is not None:
             require(clocks, float, (count,))
         require_room(schema.features)
-        self._stream = _new_stream(schema, settings, keys, state["lines"], clocks)
-        return require(state["lines"], float, (count, _belief(self._stream).size))
-
-
-def _new_stream(
-    schema: Schema, settings: dict[str, Any], keys: Array | None, lines: Array | None, clocks: Array | None
-) -> Stream:
-    terms = Likelihood(**settings["likelihood"]), Penalty(**settings["penalty"])
-    belief = Belief(*terms, schema.features, bool(settings["fit_intercept"]), settings["notes"])
-    lines = np.zeros((1 if keys is None else len(keys), belief.size)) if lines is None else lines
-    stream = Stream(Algebra(belief.merge, slice(KEPT + 1)), belief.terms, schema, settings, keys, lines, clocks)
-    stream.prepared = belief
-    return stream
-
-
-def _belief(stream: Stream) -> Belief:
-    belief: Belief = stream.prepared
-    return belief
-
-
-def _fit_of(stream: Stream, keys: Array | None, lines: Array) -> NewtonFit:
-    return _belief(stream).fit(keys, lines, stream.forgetting is not None)
+        self._stream = new_stream(schema, settings, keys, state["lines"], clocks)
+        return require(state["lines"], float, (count, belief_of(self._stream).size))

@@ -23,8 +23,9 @@ from ..priors import Gaussian
 from ..status import warn_of
 from .averaging import average_mean
 from .base import Fitted
+from .events import REAL, EventModel
 from .likelihood import MEANS, Likelihood
-from .online import REAL, OnlineModel, if_streaming
+from .online import if_streaming
 from .penalty import Penalty
 
 _OFFSETS = "offset", "exposure"
@@ -50,7 +51,7 @@ def read_offset(batch: Batch, given: dict[str, Any], link: int, y: Numeric | Non
         return numeric(np.log(values, out=values) + (0.0 if offset is None else offset.to_numpy()), "exposure")
 
 
-class GLM(RegressorMixin, OnlineModel):  # type: ignore[misc]
+class GLM(RegressorMixin, EventModel):  # type: ignore[misc]
     """A generalised linear model, with R's conventions: one model, or one for each key.
 
     Parameters

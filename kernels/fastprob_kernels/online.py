@@ -352,8 +352,11 @@ def _lag_of_indicators(lines: Floats2, slot: int, model: Floats2) -> float:
 
 @kernel
 def measure_lags(lines: Floats2, measures: Floats2, model: Floats2) -> int:
-    """The part of the squared lags' sum that the columns explain; `_lag_of_indicators`; the squared length of the
-    prior's pull, in standard errors; and Pearson's statistic."""
+    """Four numbers for each line, at a dispersion of 1.
+
+    They are the part of its squared lags that the columns explain, `_lag_of_indicators`, the squared length of the
+    prior's pull in standard errors, and Pearson's statistic.
+    """
     terms = terms_of(model)
     work = np.empty((3, terms))
     for slot in range(len(lines)):
