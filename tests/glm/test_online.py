@@ -1,5 +1,6 @@
 import copy
 import pickle
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,7 +12,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.multiclass import OneVsRestClassifier
 
 import fastprob as fp
-from benchmarks import reference
+from benchmarks import reference, stream_status
 from fastprob.priors import Gaussian, Jeffreys, Laplace
 from tests.glm.cases import FAMILIES, draw
 from tests.helpers import classification, errors, regression, terms
@@ -440,3 +441,45 @@ def test_measures_of_the_whole_fit_are_refused(rng):
     assert "GLM" in model._repr_html_()  # which asks for every attribute
     assert list(model.diagnostics()) == ["status", "n_obs", "rank", "drift"]
     assert set(model.summary().cov_type) == {"posterior"}
+
+
+@pytest.mark.filterwarnings("ignore::fastprob.FitWarning")
+@pytest.mark.parametrize("centred", [True, False])
+@pytest.mark.parametrize("size", [1, 400])
+@pytest.mark.parametrize("order", stream_status.ORDERS)
+@pytest.mark.parametrize("family", ["logit", "probit", "poisson", "gamma"])
+def test_ok_means_near_the_fit(rng, family, order, size, centred):
+    X, y = stream_status.draw(rng, family, order, 4000, 3, 1.5, 0)
+    X, kind = X if centred else np.column_stack([X, np.ones(4000)]), stream_status.FAMILIES[family][:2]
+    gap, ok = stream_status.gap(lambda: fp.GLM(*kind, Gaussian(), fit_intercept=centred), X, y, size)
+    assert gap < 3 or not ok
+    assert ok or order not in ("shuffled", "sorted by a column")
+
+
+@pytest.mark.filterwarnings("ignore::fastprob.FitWarning")
+@pytest.mark.parametrize("centred", [True, False])
+def test_the_status_outlasts_merging_and_new_levels_but_not_forgetting(rng, centred):
+    X, y = stream_status.draw(rng, "logit", "sorted by y", 2000, 2, 1.5, 0)
+    table = pd.DataFrame(X + 2, columns=["u", "v"]).assign(kind="b")
+    model, fading = (fp.LogisticRegression(fit_intercept=centred, decay=decay) for decay in (None, 0.999))
+    assert stream(model, 100, table, y).merge(model).status_ == "not_converged"
+    assert model.partial_fit(table[:1].assign(kind="a"), y[:1]).status_ == "not_converged"
+    assert stream(fading, 100, table, y).status_ == "not_converged"
+    for _ in range(10):
+        fading.partial_fit(table, y)
+    assert fading.status_ == "ok"
+
+
+def test_fits_with_no_intercept_merge_and_carry_on_without_alarm(rng):
+    X, y = stream_status.draw(rng, "logit", "shuffled", 3000, 5, 1.5, 0)
+    a, b = (fp.LogisticRegression(fit_intercept=False).fit(X[part::3], y[part::3]) for part in (0, 1))
+    assert stream(a.merge(b), 100, X[2::3], y[2::3]).status_ == "ok"
+
+
+def test_a_level_that_is_lost_for_good_is_reported(rng):
+    X = rng.normal(size=(500, 2))
+    y = np.exp(1 + 0.3 * X[:, 0]) + rng.normal(size=500)
+    y[0] = -1.0
+    with warnings.catch_warnings(action="ignore", category=fp.FitWarning):
+        gap, ok = stream_status.gap(lambda: fp.GLM("gaussian", "log", Gaussian()), X, y, 1)
+    assert gap < 3 or not ok
