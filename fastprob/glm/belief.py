@@ -207,7 +207,7 @@ class Belief:
     def statuses(self, lines: Array) -> Array:
         doubtful = lines[:, UNCONVERGED] > 0.01
         if self.likelihood.link != IDENTITY:
-            # Gaussian rows below zero send a log link's level so low that no later row can bring it back.
+            # Rows that leave no curvature, such as Gaussian ones below zero under a log link, have no finite mode.
             lost = lines[:, self._pivots[0]] < FORGOTTEN * np.minimum(lines[:, COUNT], 1)
             doubtful |= lost & (lines[:, COUNT] > FORGOTTEN) | are_astray(
                 lines, self.model, self.terms, self.likelihood

@@ -48,8 +48,8 @@ from .beliefs import (
     terms_of,
 )
 from .compiler import Event, Floats1, Floats2, event_kernel, helper, inline, kernel
-from .families import row_at
-from .links import IDENTITY, mean_at
+from .families import GAUSSIAN, row_at
+from .links import IDENTITY, LOG, mean_at
 from .pairs import joined
 from .simd import splat
 from .statistic import COUNT, FADED, copy_record
@@ -217,6 +217,13 @@ def _is_sound(model: Floats2, x: Event) -> bool:
 
 
 @inline
+def _is_lost(lines: Floats2, slot: int, model: Floats2) -> bool:
+    """Have Gaussian rows below zero sent a log link's level so low that no row could pull it back?"""
+    at = row_start(terms_of(model), 0)
+    return bool(model[1, KIND] == GAUSSIAN and model[1, LINK] == LOG and lines[slot, at] < 1e-29 and model[1, FLOATING])
+
+
+@inline
 def _put_event(model: Floats2, x: Event, times: float, work: Floats2, row: int) -> None:
     put(work, row, 0, 0, times * model[1, CENTRED])
     for j in range(len(x)):
@@ -277,6 +284,8 @@ def learn_event(
     lines[slot, COUNT], lines[slot, KEPT] = lines[slot, COUNT] * keep, lines[slot, KEPT] * keep
     _settle(lines, slot, model, work)
     if weight * share > FADED:
+        if _is_lost(lines, slot, model):  # begin again, and own up to the rows that are left out
+            lines[slot, KEPT], lines[slot, UNCONVERGED] = 0.0, lines[slot, UNCONVERGED] + lines[slot, COUNT]
         lines[slot, DISTINCT] = joined(lines[slot, COUNT], lines[slot, DISTINCT], share, 0.0)
         lines[slot, COUNT] += share
         _learn(lines, slot, model, x, y, offset, weight * share, work)

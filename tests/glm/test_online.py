@@ -1,6 +1,5 @@
 import copy
 import pickle
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -332,7 +331,6 @@ def test_tables_names_labels_and_dropped_rows(rng):
     assert np.isnan(model.predict_one([np.nan, 1]))
 
 
-@pytest.mark.filterwarnings("ignore::fastprob.FitWarning")
 @pytest.mark.parametrize("options", [{}, {"decay": 0.9}, {"half_life": 20}])
 def test_a_restart_continues_bit_for_bit(rng, tmp_path, options):
     (X, y), by = classification(rng, 120, 3), np.arange(120) * 7 % 4
@@ -476,10 +474,9 @@ def test_fits_with_no_intercept_merge_and_carry_on_without_alarm(rng):
     assert stream(a.merge(b), 100, X[2::3], y[2::3]).status_ == "ok"
 
 
-def test_a_level_that_is_lost_for_good_is_reported(rng):
+def test_a_first_row_with_no_finite_level_is_reported_and_does_not_spoil_the_rest(rng):
     X = rng.normal(size=(500, 2))
-    y = np.exp(1 + 0.3 * X[:, 0]) + rng.normal(size=500)
-    y[0] = -1.0
-    with warnings.catch_warnings(action="ignore", category=fp.FitWarning):
-        gap, ok = stream_status.gap(lambda: fp.GLM("gaussian", "log", Gaussian()), X, y, 1)
-    assert gap < 3 or not ok
+    y = np.r_[-1, np.exp(1 + 0.3 * X[1:, 0]) + rng.normal(size=499)]
+    model = fp.GLM("gaussian", "log", Gaussian())
+    assert model.learn_one(X[0], y[0]).status_ == stream(model, 1, X[1:], y[1:]).status_ == "not_converged"
+    assert distance(model, fp.GLM("gaussian", "log", Gaussian()).fit(X, y)) < 1.5
