@@ -55,9 +55,9 @@ def trial(seed):
     return order, *gap(lambda: fp.GLM(*FAMILIES[family][:2], prior, fit_intercept=centred), X, y, size)
 
 
-if __name__ == "__main__":
+if __name__ == "__main__":  # the seeds below 5000 were used to design the check
     warnings.simplefilter("ignore", fp.FitWarning)
-    table = pd.DataFrame(map(trial, range(2000)), columns=["order", "gap", "ok"]).dropna()
+    table = pd.DataFrame(map(trial, range(5000, 8000)), columns=["order", "gap", "ok"]).dropna()
     for order in (*ORDERS, "all"):
         runs = table if order == "all" else table[table.order == order]
         gaps = " | ".join(f"{value:.2g}" for value in runs.gap[runs.ok].quantile([0.5, 0.99, 1]))

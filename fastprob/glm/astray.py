@@ -7,7 +7,7 @@ constants below are set by `benchmarks/stream_status.py`.
 
 import numpy as np
 
-from fastprob_kernels.beliefs import KEPT, STIFFENS, lags_start, row_start
+from fastprob_kernels.beliefs import CENTRED, KEPT, STIFFENS, lags_start, row_start
 from fastprob_kernels.families import GAUSSIAN
 from fastprob_kernels.links import CLOGLOG, PROBIT
 from fastprob_kernels.online import measure_lags
@@ -36,5 +36,18 @@ def are_astray(lines: Array, model: Array, terms: int, likelihood: Likelihood) -
         overall = (explained + _SCATTER * (lags - explained)) / np.sqrt(curvatures + _FEW_ROWS * dispersions)
         rescaled = _PULL * np.sqrt(pulls * lags / curvatures) * model[1, STIFFENS]
         gaps = np.fmax.reduce([overall, _INDICATORS * of_indicators, rescaled]) / np.sqrt(dispersions)
+        if not model[1, CENTRED]:  # residuals need not average zero, so a move may be wrong by this ratio
+            ratios = 1 / np.maximum(1 + lines[:, lags_start(terms) + 1] / curvatures, 0.1)
+            gaps = np.fmax(gaps, np.abs(ratios - 1) * np.sqrt(explained / dispersions))
     steeper = likelihood.link in (PROBIT, CLOGLOG) or likelihood.kind == GAUSSIAN
     return np.asarray(gaps * (_STEEPER if steeper else 1.0) > _MOST_GAP)
+
+
+def surcharge(added: Array, curvatures: Array, counts: Array) -> Array:
+    """What to add to the squared lags that one long move has `added` to rows whose curvature is not rescaled.
+
+    Rows that were learned far out in a tail gain curvature exponentially as they come back, up to about 1 each.
+    """
+    lag = np.clip(np.sqrt(np.abs(added) / curvatures), 1e-3, 50)
+    times = np.minimum((np.expm1(lag) - lag) / (lag**2 / 2), counts / curvatures)
+    return np.asarray(np.maximum(added, 0) * np.maximum(times - 1, 0))

@@ -44,11 +44,10 @@ from ..parallel import share
 from ..passes import solve_cost
 from ..rows import Rows
 from ..stream import Algebra, Stream
-from .astray import are_astray
+from .astray import are_astray, surcharge
 from .fit import NewtonFit
 from .likelihood import LOGISTIC, Likelihood
 from .newton import Answers, Task, fit_groups, pose
-from .observations import Observations
 from .penalty import Penalty
 from .stream_fit import StreamFit
 
@@ -200,7 +199,11 @@ class Belief:
             self._each(online.add_data, lines, past, times)
         lines[:, OWED], lines[:, self._lags] = 0.0, 0.0
         for past, scales in zip(pasts, np.exp(owed + tangents), strict=True):
+            before = past[:, self._lags.start].copy()
             self._each(online.add_lags, past, lines)
+            if not self.model[1, STIFFENS]:
+                added = past[:, self._lags.start] - before
+                past[:, self._lags.start] += surcharge(added, past[:, self._pivots[0]], past[:, COUNT])
             lines[:, self._lags] += scales[:, None] * past[:, self._lags]
         return lines
 
@@ -221,7 +224,8 @@ class Belief:
     def learn(self, lines: Array, batch: Batch, responses: list[Numeric], max_iter: int) -> None:
         """Add each group's rows to its line, at the exact mode of the two together. A first batch is a plain fit."""
         self.settle(lines)
-        rows, curvatures = Rows(batch, *responses), np.maximum(lines[:, self._pivots[0]], 1.0)
+        rows, fields = Rows(batch, *responses), [self._pivots[0], self._lags.start + 1]
+        before = lines[:, fields]
         new, known = np.flatnonzero(lines[:, KEPT] == 0), np.flatnonzero(lines[:, KEPT])
         if len(new):
             lines[new] = self.begin_from(fit_groups(self._task(rows.select(new), self.penalty, max_iter)))
@@ -229,18 +233,20 @@ class Belief:
             lines[known] = self._stiffened(
                 [lines[known]], lambda groups, pasts: self._continue(pasts, rows.select(known[groups]), max_iter)
             )
-        if not self.centred:
-            lines[:, self._pivots[0]] = curvatures + self._curvatures(lines, batch, responses)
+        if not self.centred and self.likelihood.link != IDENTITY:
+            lines[:, fields] = before + self._curvatures(lines, batch, responses)
 
     def _curvatures(self, lines: Array, batch: Batch, responses: list[Numeric]) -> Array:
-        """The sum of each group's, at its mode."""
+        """Each group's sums at its mode, as the kernel `sum_curvatures` gives them."""
         groups = batch.grouping.expand(np.arange(len(lines))) if batch.grouping else np.zeros(batch.rows, int)
         etas = predict_rows(batch, self.fit(None, lines.copy(), False), groups if batch.grouping else groups[:0])
         used = batch.present(*responses) & (groups >= 0)
-        y, *offsets = (values.to_numpy()[used] for values in responses)
-        weights = batch.weights.to_numpy()[used] if batch.weights else np.ones(len(y))
-        curvatures = Observations(self.likelihood, y, weights, *offsets).misfit(etas[used].T).curvatures
-        return np.bincount(groups[used], curvatures, len(lines))
+        y, *offsets = (values.to_numpy()[used].astype(float) for values in responses)
+        weights, sums = batch.weights.to_numpy()[used] if batch.weights else np.ones(len(y)), np.zeros((len(lines), 2))
+        online.sum_curvatures(
+            groups[used].astype(int), y, sum(offsets, etas[used, 0]), weights.astype(float), sums, self.model
+        )
+        return sums
 
     def merge(self, slots: Array, others: Array, lines: Array, width: int) -> int:
         """As `Algebra.merge`, where `slots` are all the lines, in order."""
@@ -280,7 +286,7 @@ class Belief:
             self.penalty,
             self.centred,
             counts=lines[:, COUNT].copy() if forgetful else np.rint(lines[:, COUNT]).astype(np.int64),
-            drifts=lines[:, self._lags.start + 1] / pivots[:, 0],
+            drifts=lines[:, self._lags.start + 1] * self.centred / pivots[:, 0],
             fading=Fading(lines[:, DISTINCT].copy(), fresh_counts) if forgetful else None,
         )
 

@@ -8,7 +8,8 @@ fitted. The rest of U's first row is the rows' `centre`, so columns far from zer
 at the mode, the data's is the prior's, negated.
 
 A row's lag is how far its eta has moved since it was learned. Weighting rows by their curvature, a line ends with the
-sum of the squared lags, and then the sum of the lags times each term's column.
+sum of the squared lags, and then the sum of the lags times each term's column. If no intercept is fitted, its place
+there holds the sum of the rows' observed information less their expected.
 
 A `model` has two lines: the prior, then settings. A `floating` prior holds eta at the centre, wherever that is, in
 place of the intercept. It stands in for a flat one, so it steadies that eta but pulls it nowhere as rows fade.

@@ -47,9 +47,9 @@ from .beliefs import (
     solve,
     terms_of,
 )
-from .compiler import Event, Floats1, Floats2, event_kernel, helper, inline, kernel
+from .compiler import Event, Floats1, Floats2, Ints1, event_kernel, helper, inline, kernel
 from .families import GAUSSIAN, row_at
-from .links import IDENTITY, LOG, mean_at
+from .links import IDENTITY, LOG, LOGIT, mean_at
 from .pairs import joined
 from .simd import splat
 from .statistic import COUNT, FADED, copy_record
@@ -260,6 +260,8 @@ def _learn(
     _put_event(model, x, 1.0, work, 0)
     if not model[1, CENTRED]:
         lines[slot, row_start(terms, 0)] += weight * information
+        if model[1, LINK] != LOGIT:  # there the two are equal
+            lines[slot, lags_start(terms) + 1] += weight * (_row(model, y, eta + move)[1] - information)
     add_outer(lines, slot, model, weight * information, work, 0)
     lines[slot, SQUARES], lines[slot, KEPT] = lines[slot, SQUARES] + weight * pearson + size * move, 1.0
 
@@ -370,10 +372,21 @@ def measure_lags(lines: Floats2, measures: Floats2, model: Floats2) -> int:
     work = np.empty((3, terms))
     for slot in range(len(lines)):
         copy_record(lines[slot, lags_start(terms) + 1 :], work[0])
+        work[0, 0] *= model[1, CENTRED]
         measures[slot, 0] = solve(lines, slot, terms, work, 0)
         measures[slot, 1] = _lag_of_indicators(lines, slot, model)
         energy = prior_pull(lines, slot, model, work, 1)
         measures[slot, 2], measures[slot, 3] = solve(lines, slot, terms, work, 1), lines[slot, SQUARES] - energy
+    return 0
+
+
+@kernel
+def sum_curvatures(groups: Ints1, y: Floats1, etas: Floats1, weights: Floats1, sums: Floats2, model: Floats2) -> int:
+    """Add to each row's group its expected information, and what the observed exceeds that by."""
+    for i in range(len(groups)):
+        _, observed, expected, _, _ = _row(model, y[i], etas[i])
+        sums[groups[i], 0] += weights[i] * expected
+        sums[groups[i], 1] += weights[i] * (observed - expected)
     return 0
 
 

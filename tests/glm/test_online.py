@@ -480,3 +480,20 @@ def test_a_first_row_with_no_finite_level_is_reported_and_does_not_spoil_the_res
     model = fp.GLM("gaussian", "log", Gaussian())
     assert model.learn_one(X[0], y[0]).status_ == stream(model, 1, X[1:], y[1:]).status_ == "not_converged"
     assert distance(model, fp.GLM("gaussian", "log", Gaussian()).fit(X, y)) < 1.5
+
+
+@pytest.mark.filterwarnings("ignore::fastprob.FitWarning")
+def test_rows_that_come_back_from_a_tail_are_reported(rng):
+    X, y = np.column_stack([rng.normal(size=6000), np.ones(6000)]), np.r_[np.zeros(4000), rng.poisson(0.7, 2000)]
+    gap, ok = stream_status.gap(lambda: fp.GLM("poisson", prior=Gaussian(), fit_intercept=False), X, y, 4000)
+    assert gap > 5
+    assert not ok
+
+
+@pytest.mark.filterwarnings("ignore::fastprob.FitWarning")
+@pytest.mark.parametrize("size", [1, 400])
+def test_a_missing_intercept_that_spoils_the_curvature_is_reported(rng, size):
+    X, y = stream_status.draw(rng, "gamma", "shuffled", 8000, 5, 0, -5)
+    gap, ok = stream_status.gap(lambda: fp.GLM("gamma", prior=Gaussian(), fit_intercept=False), X, y, size)
+    assert gap > 5
+    assert not ok
