@@ -211,10 +211,9 @@ class Belief:
         doubtful = lines[:, UNCONVERGED] > 0.01
         if self.likelihood.link != IDENTITY:
             # Rows that leave no curvature, such as Gaussian ones below zero under a log link, have no finite mode.
-            lost = lines[:, self._pivots[0]] < FORGOTTEN * np.minimum(lines[:, COUNT], 1)
-            doubtful |= lost & (lines[:, COUNT] > FORGOTTEN) | are_astray(
-                lines, self.model, self.terms, self.likelihood
-            )
+            counts, curvatures = lines[:, COUNT], lines[:, self._pivots[0]]
+            doubtful |= (counts > FORGOTTEN) & (curvatures < FORGOTTEN * np.minimum(counts, 1))
+            doubtful |= are_astray(lines, self.model, self.terms, self.likelihood)
         return np.where(doubtful, NOT_CONVERGED, OK)
 
     def is_empty(self, lines: Array) -> Array:

@@ -497,3 +497,14 @@ def test_a_missing_intercept_that_spoils_the_curvature_is_reported(rng, size):
     gap, ok = stream_status.gap(lambda: fp.GLM("gamma", prior=Gaussian(), fit_intercept=False), X, y, size)
     assert gap > 5
     assert not ok
+
+
+def test_keys_with_no_intercept_ignore_rows_that_are_absent(rng):
+    X, y = stream_status.draw(rng, "gamma", "shuffled", 300, 2, 1.5, 0)
+    by, weights, offset = np.arange(300) % 3.0, np.arange(300) % 3 > 0, rng.random(300)
+    X[1], y[2], by[4], offset[5] = np.nan, np.nan, np.nan, np.nan
+    model = fp.GLM("gamma", prior=Gaussian(), fit_intercept=False, missing="drop")
+    stream(model, 100, X, y, by, sample_weight=weights, offset=offset)
+    assert model.n_obs_.tolist() == [0, 98, 98]
+    assert np.isfinite(model._stream.lines).all()
+    assert model.diagnostics().drift.tolist() == [0, 0, 0]

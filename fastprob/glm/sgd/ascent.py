@@ -100,7 +100,7 @@ def _assess(objective: Objective, point: Point, moves: list[Move]) -> tuple[Arra
     gradient -= np.where(
         point.terms, objective.lasso * np.sign(point.terms), np.clip(gradient, -objective.lasso, objective.lasso)
     )
-    size = (bends * point.terms**2)[:, : objective.design.features].sum() + point.misfit
+    size = (bends * point.terms**2)[:, : objective.design.features].sum() + point.scatter
     left = over(gradient**2, bends).sum() + sum((bends * move.terms**2).sum() for move in moves[:2])
     return pull, ((point.terms != 0) | (gradient != 0)).any(axis=0), left / size if left else 0.0
 

@@ -61,7 +61,7 @@ class Point(NamedTuple):
         )
 
     @property
-    def misfit(self) -> float:
+    def scatter(self) -> float:
         """About the number of rows times the dispersion."""
         return float(np.abs(self.scores).sum() ** 2 / self.firmness.sum())
 

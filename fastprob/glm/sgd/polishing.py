@@ -11,7 +11,7 @@ import numpy as np
 from ...data.containers import Array
 from .objective import Move, Objective, Point, over
 
-_ROUNDING = 1e-30  # of the misfit: a term's squared gradient, over its curvature
+_ROUNDING = 1e-30  # of the scatter: a term's squared gradient, over its curvature
 _PERFECT = 1e-26  # of the terms' squares; a fit with no residuals has no standard errors to be near in
 
 
@@ -23,8 +23,8 @@ def polish(objective: Objective, point: Point, pull: Array, tolerance: float, st
     design, diagonal, scores = objective.design, objective.diagonal(point), point.scores
     movers = ((point.terms != 0) | (objective.lasso == 0)) & (diagonal > 0)
     held = objective.prior_pull(point.terms) + objective.lasso * np.sign(point.terms)
-    near = math.sqrt(tolerance) * point.misfit / len(design.rows) + _PERFECT * (diagonal * point.terms**2).sum()
-    rounding = _ROUNDING * point.misfit * movers.sum()
+    near = math.sqrt(tolerance) * point.scatter / len(design.rows) + _PERFECT * (diagonal * point.terms**2).sum()
+    rounding = _ROUNDING * point.scatter * movers.sum()
     move, direction, gain, last = np.zeros_like(held), np.zeros_like(held), 0.0, math.inf
     while True:
         gradient = (pull - held) * movers
@@ -56,5 +56,5 @@ def _most_gain(objective: Objective, point: Point, gradient: Array, diagonal: Ar
     most = np.where(gradient != 0, gradient**2 / objective.ridge, 0.0)[:, slopes].sum()
     if objective.sparse:  # from the duality gap
         excess = np.abs(gradient[:, slopes]).max() / objective.lasso[0]
-        most = min(most, 2 * excess * (objective.lasso * np.abs(point.terms)).sum() + excess**2 * point.misfit)
+        most = min(most, 2 * excess * (objective.lasso * np.abs(point.terms)).sum() + excess**2 * point.scatter)
     return float(most + over(gradient**2, diagonal)[:, level].sum())
