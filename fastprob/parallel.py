@@ -148,24 +148,20 @@ def share(
     whole: Sequence[Any],
     cost: float | NDArray[Any],
     unit: int = 1,
+    calls_blas: bool | None = None,
 ) -> int:
     """Add up kernel(*slices, *whole) over slices of the items. `cost` is each item's, or their running total.
 
-    Slices begin at multiples of `unit`.
+    Slices begin at multiples of `unit`. Unless told, it takes a costly item for a solve, which calls BLAS.
     """
-    count = len(sliced[0])
-    total = cost * count if isinstance(cost, float) else float(cost[-1])
-    # BLAS's threads spin on long after a solve, in the way of ours. Only a very large one is worth that.
-    if isinstance(cost, float) and cost >= _CALLS_BLAS and (count > 1 or cost < _WORTH_BLAS_THREADS):
+    count, even = len(sliced[0]), isinstance(cost, float)
+    total = float(cost * count if isinstance(cost, float) else cost[-1])
+    if calls_blas is None:
+        # BLAS's threads spin on long after a solve, in the way of ours. Only a very large one is worth that.
+        calls_blas = even and total >= _CALLS_BLAS * count > 0 and (count > 1 or total < _WORTH_BLAS_THREADS)
+    if calls_blas:
         with one_blas_thread():
-            return _share(kernel, sliced, whole, cost, unit, total)
-    return kernel(*sliced, *whole) if total < WORTH_SHARING else _share(kernel, sliced, whole, cost, unit, total)
-
-
-def _share(
-    kernel: Callable[..., int], sliced: Sequence[NDArray[Any]], whole: Sequence[Any], cost: Any, unit: int, total: float
-) -> int:
-    count = len(sliced[0])
+            return share(kernel, sliced, whole, cost, unit, False)
     if total < WORTH_SHARING or (count == 1 and total < _LENGTHY):
         return kernel(*sliced, *whole)
     cuts = np.array(_cuts(total))

@@ -1,19 +1,19 @@
 """The passes that reduce rows to records."""
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 
 from fastprob_kernels import factors, moments
 from fastprob_kernels.statistic import COUNT, WEIGHT, record_size
+from fastprob_kernels.systems import WIDEST_IN_LANES
 
 from .crossproducts import Group, factored_record
 from .data.containers import Array
 from .limits import require_room
 from .parallel import share
 from .rows import Rows, in_pieces
-
-_NARROW = 24
 
 
 def _moments_of(rows: Rows, diagonal: bool) -> Array:
@@ -48,20 +48,20 @@ def solve_cost(width: int) -> float:
 def refactor_by_qr(rows: Rows, records: Array, chosen: Array) -> None:
     """A second pass, for the groups that Cholesky could not safely factor."""
 
-    def reduce(pieces: Rows, groups: Array | slice) -> Array:
-        redone = records.take(chosen[groups], 0)
-        if pieces.run(factors.reduce_by_qr, (redone,), effort=4):
+    def redo(spans: Rows, groups: Array, kernel: Callable[..., int] = factors.reduce_by_qr, effort: int = 4) -> Array:
+        redone = records.take(groups, 0)
+        if spans.run(kernel, (redone,), effort=effort):
             rows.refuse()
         return redone
 
-    few = (rows.stops[chosen] - rows.starts[chosen] <= factors.FEW_ROWS) & (len(records) > 1 and rows.width <= _NARROW)
-    if few.any():
-        redone = records.take(chosen[few], 0)
-        if rows.select(chosen[few]).run(factors.reduce_by_qr_in_lanes, (redone,), effort=2):
-            rows.refuse()
-        records[chosen[few]], chosen = redone, chosen[~few]
-    if len(chosen):
-        records[chosen] = in_pieces(rows.select(chosen), reduce, factors.merge_factors, rows.width)
+    in_lanes = rows.stops[chosen] - rows.starts[chosen] <= factors.FEW_ROWS
+    in_lanes &= len(records) > 1 and rows.width <= WIDEST_IN_LANES
+    if len(short := chosen[in_lanes]):
+        records[short] = redo(rows.select(short), short, factors.reduce_by_qr_in_lanes, 2)
+    if len(long := chosen[~in_lanes]):
+        records[long] = in_pieces(
+            rows.select(long), lambda pieces, groups: redo(pieces, long[groups]), factors.merge_factors, rows.width
+        )
 
 
 def merge_pairs(_: Array, others: Array, records: Array, width: int) -> int:

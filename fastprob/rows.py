@@ -5,7 +5,6 @@ So the work is balanced by rows, and the answer does not depend on the number of
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from typing import Any, NoReturn
 
 import numpy as np
@@ -13,7 +12,6 @@ import numpy as np
 from fastprob_kernels.lapack import WIDE
 from fastprob_kernels.source import ROWS, describe
 
-from .blas import one_blas_thread
 from .data.batch import Batch
 from .data.containers import Array
 from .data.entries import is_gap
@@ -45,11 +43,9 @@ class Rows:
         blocks = [block for values in self.inputs for block in values.joined_blocks()]
         self.source, self.width = describe(blocks, self.weighted, self.drop, columns[0].entries)
         # A piece fills the cache, and dwarfs its result. Wide rows are so much work that even a few are worth sharing.
-        least = (
-            32 * self.width
-            if self.width < WIDE
-            else min(max(columns[0].shape[0] // 32, 4 * self.width), 32 * self.width)
-        )
+        least = 32 * self.width
+        if self.width >= WIDE:
+            least = min(max(columns[0].shape[0] // 32, 4 * self.width), least)
         self.piece_rows = max(_PIECE_VALUES // self.width, least)
 
     def _copy(self) -> "Rows":
@@ -108,8 +104,8 @@ class Rows:
             return kernel(self.starts, self.stops, *sliced, *whole, self.source, self.order)
         even = 2 * self._total > self.longest * len(self.starts) and len(self.starts) > 1024
         cost = (self.longest + 32) * row_cost if even else np.cumsum(self.stops - self.starts + 32) * row_cost
-        with one_blas_thread() if self.width * effort**0.5 >= WIDE // 2 else nullcontext():
-            return share(kernel, (self.starts, self.stops, *sliced), (*whole, self.source, self.order), cost)
+        sliced, whole = (self.starts, self.stops, *sliced), (*whole, self.source, self.order)
+        return share(kernel, sliced, whole, cost, calls_blas=self.width * effort**0.5 >= WIDE // 2)
 
     def check(self) -> None:
         for values in self.inputs:

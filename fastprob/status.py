@@ -11,7 +11,10 @@ from fastprob_kernels.status import NAMES, OK
 
 _NAMES = np.array(NAMES, dtype=object)
 _EMPTY, _SEPARATED = "no usable rows; the fit is NaN", "no finite optimum; the fit is Firth's"
-_UNCONVERGED = "the fit is the last iterate; raise max_iter, where a model has it, unless the data have no one best fit"
+_UNCONVERGED = (
+    "the fit is the last iterate; raise max_iter, where a model has it, or rescale a y of extreme size, "
+    "unless the data have no one best fit"
+)
 _UNIDENTIFIED = "some terms are not identified; the fit is the one of least norm"
 _ADVICE = (
     "See status_ or diagnostics(). Each group is fitted on its own rows; "

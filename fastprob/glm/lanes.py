@@ -5,12 +5,13 @@ import numpy as np
 from fastprob_kernels.host import LANES
 from fastprob_kernels.logistic_lanes import MOST_PASSES, PENDING, fit_in_lanes
 from fastprob_kernels.newton_state import Problem
+from fastprob_kernels.systems import WIDEST_IN_LANES
 
 from ..data.containers import Array
 from ..rows import ZERO, Rows
 from .evaluation import parts_of
 
-MOST_TERMS, _MOST_ROWS = 24, 1024  # to a lane, for them all to stay in cache
+_MOST_ROWS = 1024  # to a lane, for them all to stay in cache
 
 
 def suits(rows: Rows, problem: Problem, priors: Array) -> bool:
@@ -18,7 +19,7 @@ def suits(rows: Rows, problem: Problem, priors: Array) -> bool:
     if not usual or problem.precise or problem.warm or problem.jeffreys or priors.shape[1]:
         return False
     count = len(rows.starts)
-    return 1 < rows.width <= MOST_TERMS and (count >= LANES or (count == 1 and rows.longest <= 4 * _MOST_ROWS))
+    return 1 < rows.width <= WIDEST_IN_LANES and (count >= LANES or (count == 1 and rows.longest <= 4 * _MOST_ROWS))
 
 
 def fit(rows: Rows, alpha: float, solutions: Array, curvatures: Array, measures: Array) -> Array:

@@ -1,6 +1,7 @@
 """GLM."""
 
 import math
+from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
@@ -118,10 +119,8 @@ class GLM(RegressorMixin, EventModel):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        try:
+        with suppress(ValueError):  # `fit` will say why
             tags.target_tags.positive_only = not Likelihood.of(self.family, self.link).signed
-        except ValueError:  # `fit` will say why
-            return tags
         return tags
 
     def _priors(self) -> tuple[Any, Any]:

@@ -1,8 +1,6 @@
 """The deviance of a model with no slopes, and the log-likelihood's constants. Both come from y alone."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from scipy.special import betaln
@@ -10,7 +8,7 @@ from scipy.special import betaln
 from fastprob_kernels.families import BINOMIAL, GAMMA, GAUSSIAN, NEGATIVE_BINOMIAL, POISSON, STUDENT, TWEEDIE
 from fastprob_kernels.links import IDENTITY, LOG
 from fastprob_kernels.newton_state import LOSS_SUM, MASS, PEARSON_SUM, SHAPE, Problem
-from fastprob_kernels.saturated import sum_least_losses, sum_saturated
+from fastprob_kernels.saturated import sum_saturated
 from fastprob_kernels.source import describe
 from fastprob_kernels.statistic import MEAN, WEIGHT
 from fastprob_kernels.status import NOT_CONVERGED, SEPARATED, STATUS
@@ -56,7 +54,8 @@ class HeldResponses(Responses):
         self.y, self.rows = rows.of(responses[:1], weights), rows.of(responses, weights)
 
     def least_losses(self) -> Array:
-        return _add_up(self.y, sum_least_losses, [], self.likelihood.kind, self.likelihood.power)
+        powers = np.full(len(self.y.starts), float(self.likelihood.power))
+        return _add_up(self.y, powers, self.likelihood.kind, True)
 
     def moments(self) -> tuple[Array, Array, Array]:
         records = reduce_to_moments(self.y)
@@ -66,7 +65,7 @@ class HeldResponses(Responses):
         return fit_groups(Task(self.rows, problem, NO_ROWS, shapes))
 
     def saturated(self, scales: Array) -> Array:
-        return _add_up(self.y, sum_saturated, [scales], self.likelihood.kind)
+        return _add_up(self.y, scales, self.likelihood.kind, False)
 
 
 def has_fixed_constants(likelihood: Likelihood) -> bool:
@@ -90,7 +89,8 @@ def _loss_at_mean(likelihood: Likelihood, weights: Array, means: Array, variance
     if likelihood.kind == GAUSSIAN:
         return np.asarray(weights * variances / 2)
     each, losses, source = np.arange(len(means)), np.zeros(len(means)), describe([[means]], False, False)[0]
-    share(sum_least_losses, (each, each + 1, losses), (likelihood.kind, likelihood.power, source, IN_ORDER), 100.0)
+    powers = np.full(len(means), float(likelihood.power))
+    share(sum_saturated, (each, each + 1, losses, powers), (likelihood.kind, True, source, IN_ORDER), 100.0)
     return np.asarray(weights * losses)
 
 
@@ -103,10 +103,11 @@ def _null_loss(fit: NewtonFit, responses: Responses, offset: bool) -> Array:
     return np.where(statuses == SEPARATED, 0.0, np.where(statuses == NOT_CONVERGED, np.nan, loss))
 
 
-def _add_up(rows: Rows, kernel: Callable[..., int], by_group: list[Array], *settings: Any) -> Array:
+def _add_up(rows: Rows, shapes: Array, kind: int, losses: bool) -> Array:
+    """As the kernel `sum_saturated`, by group."""
     pieces, counts = rows.pieces() if rows.longest > rows.piece_rows else (rows, 1)
     sums = np.zeros(len(pieces.starts))
-    pieces.run(kernel, (sums, *(np.repeat(values, counts) for values in by_group)), settings, effort=6)
+    pieces.run(sum_saturated, (sums, shapes.repeat(counts)), (kind, losses), effort=6)
     return sums if pieces is rows else np.add.reduceat(sums, np.cumsum(counts) - counts)
 
 

@@ -21,6 +21,7 @@ from ..moments import square_positions
 from ..parallel import share
 from ..passes import solve_cost
 from ..priors import Gaussian, GaussianMixture, InverseGamma
+from .evidence import Evidence
 from .fit import LeastSquaresFit, solve
 
 
@@ -137,43 +138,9 @@ class Belief:
         norms = np.where(norms > 0, norms, np.where(idle > 0, idle, 1.0))
         if self.scaled:
             norms[:, : self.features] = 1.0
-        unit = factors / norms[:, None, :]
-        left, singular, _ = np.linalg.svd(unit[:, : self.features, : self.features])
-        values = singular**2
-        explained = (left.swapaxes(1, 2) @ unit[:, : self.features, self.features :]) ** 2
-        rest, freedom = (
-            (unit[:, self.features :, self.features :] ** 2).sum(axis=1),
-            np.nan_to_num(self.freedom(records)),
-        )
-        spreads = norms[:, self.features :]
-
-        def evidence(log_precision: Array) -> tuple[Array, Array]:
-            """Twice the log evidence, less a constant, and its slope."""
-            precision = np.exp(log_precision)[:, None]
-            shrunk = precision / (precision + values)
-            squares, rise = (
-                rest + np.einsum("gj,gjk->gk", shrunk, explained),
-                np.einsum("gj,gjk->gk", shrunk * (1 - shrunk), explained),
-            )
-            if self.noise:
-                misfit, pull = squares * spreads**2 / self.noise, rise * spreads**2 / self.noise
-            else:
-                squares += (np.sqrt(2 * self.scale) / spreads) ** 2 + 1e-300
-                misfit, pull = freedom[:, None] * np.log(squares), freedom[:, None] * rise / squares
-            return self.outputs * np.log(shrunk).sum(axis=1) - misfit.sum(axis=1), self.outputs * (1 - shrunk).sum(
-                axis=1
-            ) - pull.sum(axis=1)
-
-        # With no sign of a signal the evidence would choose an infinite precision, and intervals of no width.
-        # So the prior may weigh no more than the data's strongest direction. Ties go to the stronger prior.
-        top = np.log(np.maximum(values[:, 0], 1.0))
-        best = top - 2.0 * np.argmax([evidence(top - 2.0 * step)[0] - 1e-9 * step for step in range(25)], axis=0)
-        low, high = best - 2.0, np.minimum(best + 2.0, top)
-        for _ in range(36):
-            middle = (low + high) / 2
-            rising = evidence(middle)[1] > -1e-12
-            low, high = np.where(rising, middle, low), np.where(rising, high, middle)
-        return np.asarray(np.exp(high / 2)[:, None] * norms[:, : self.features])
+        spreads, freedom = norms[:, self.features :], np.nan_to_num(self.freedom(records))
+        evidence = Evidence(factors / norms[:, None, :], spreads, freedom, self.noise, self.scale)
+        return np.asarray(np.exp(evidence.best_log_precision() / 2)[:, None] * norms[:, : self.features])
 
 
 class PosteriorFit(Fit):

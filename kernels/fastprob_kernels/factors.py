@@ -103,7 +103,8 @@ def reduce_by_qr(starts: Ints1, stops: Ints1, records: Floats2, source: Ints2, o
 
 
 @helper
-def _factor_lanes(space: LaneReader, longest: int, records: Floats2, first: int, factor: System) -> None:
+def _centre_lanes(space: LaneReader, longest: int, records: Floats2, first: int, factor: System) -> None:
+    """Put the rows about their records' means, each times the root of its share of the weight."""
     panel, width = space.blocks[0], len(factor)
     unit = 1.0 / gather(factor, records, first, WEIGHT)
     for r in range(0, longest * LANES, LANES):
@@ -123,7 +124,7 @@ def reduce_by_qr_in_lanes(starts: Ints1, stops: Ints1, records: Floats2, source:
     rows, failed = space.blocks[0].reshape((width + 1, space.blocks.shape[2] // LANES, LANES)), False
     for first in range(0, len(starts), LANES):
         longest = read_lanes(space, starts[first : first + LANES], stops[first : first + LANES])
-        _factor_lanes(space, longest, records, first, factor)
+        _centre_lanes(space, longest, records, first, factor)
         clear(factor, width, width)
         absorb(factor, rows, width, longest, False)
         for lane in range(min(LANES, len(starts) - first)):

@@ -9,7 +9,7 @@ from numba import types
 from .compiler import GivenInts2, Indices, Ints1, Ints2, inline, kernel
 from .simd import I64, Builder, Value, instruction, prefetch
 
-_AHEAD = 16
+_AHEAD = 16  # rows, to prefetch for
 
 
 @instruction(types.uint64, None, types.intp, types.intp)

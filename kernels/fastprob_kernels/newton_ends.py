@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .compiler import Floats1, Floats2, Floats3, Ints1, Ints2, helper, inline
-from .families import BINOMIAL, GAUSSIAN, NEGATIVE_BINOMIAL, STUDENT, has_shape
+from .families import BINOMIAL, GAMMA, GAUSSIAN, INVERSE_GAUSSIAN, NEGATIVE_BINOMIAL, STUDENT, has_shape
 from .links import IDENTITY, INVERSE, LOGIT, PROBIT, starting_eta
 from .newton_state import (
     BASE,
@@ -31,7 +31,7 @@ from .newton_state import (
 from .newton_step import forget, switch_to_firth, try_step
 from .simd import splat
 from .statistic import COUNT, LOG_WEIGHT, MEAN, WEIGHT, body, position
-from .status import EMPTY, ITERATIONS, RANK, STATUS
+from .status import EMPTY, ITERATIONS, NOT_CONVERGED, RANK, STATUS
 from .systems import clear, in_lane
 from .vecmath import power_of_two_below, two_sum
 
@@ -127,6 +127,9 @@ def _size_up(fit: Fit, problem: Problem, record: Floats1, width: int, shape: flo
     for i in range(features + 1):
         spread = max(spread, abs(record[position(width, i, features)]))
     progress.spread = spread or abs(mean) or 1.0
+    continuous = problem.kind in (GAUSSIAN, GAMMA, INVERSE_GAUSSIAN, STUDENT)
+    if continuous and not (progress.spread > 1e-152 and abs(mean) + progress.spread < 1e152):
+        progress.status = NOT_CONVERGED  # the squares of y would leave float64's range
     if problem.kind == BINOMIAL or problem.link >= LOGIT:
         progress.typical = min(mean, 1.0 - 1e-15) if 0.0 < mean < 1.0 else 0.5
     elif mean > 0.0 or (problem.kind in (GAUSSIAN, STUDENT) and mean < 0.0 and problem.link in (IDENTITY, INVERSE)):

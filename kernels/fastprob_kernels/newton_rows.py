@@ -11,7 +11,7 @@ from .compiler import Floats1, Floats2, Indices, Ints1, Ints2, allocator, helper
 from .host import LANES
 from .newton_pass import weigh_panel
 from .newton_state import ORIGIN, POINT, SCALE, STEP, Fit
-from .simd import fma, load, padded, prefetch, scratch, splat, store, total
+from .simd import column_at, fma, load, padded, prefetch, scratch, splat, store, total
 from .source import (
     BASE,
     CHUNKS,
@@ -30,7 +30,7 @@ from .source import (
 from .systems import clear_row, put
 from .tiles import fetch_vector
 
-# Rows of the table. X's last vector ends with its row, and so may overlap the one before: there its terms are zero.
+# Rows of the table, which is laid out by `column_at`. Where a column comes again, its terms are zero.
 _POINT, _STEP, _SUM = range(3)
 _NEAR = 64.0  # spreads. X is not centred here, which for columns no farther from zero costs at most two digits
 
@@ -61,14 +61,6 @@ def can_add_rows(fit: Fit, source: Ints2) -> bool:
     for j in range(1, features + 1):
         suits &= abs(fit.vectors[ORIGIN, j] * fit.vectors[SCALE, j]) <= _NEAR
     return bool(suits and source[1, CODE] == 0 and not source[0, DROP] and fit.progress.classes == 1)
-
-
-@inline
-def _term(features: int, at: int) -> tuple[int, bool]:
-    """Which is at this place in the table, and is it there for the first time?"""
-    last = padded(features) - LANES
-    column = at if at < last else at - (padded(features) - features)
-    return column + 1, at < last or column >= last
 
 
 @inline
@@ -129,7 +121,8 @@ def add_rows(
     others = Reader(others.source, others.order, others.rows, others.runs, others.frame, reader.panel[features:])
     level, rise = vectors[POINT, 0], vectors[STEP, 0]
     for at in range(padded(features)):
-        j, own = _term(features, at)
+        column, own = column_at(features, at)
+        j = column + 1
         table[_POINT, at], table[_STEP, at] = (
             vectors[POINT, j] * vectors[SCALE, j] * own,
             vectors[STEP, j] * vectors[SCALE, j] * own,
@@ -150,6 +143,7 @@ def add_rows(
         weigh_panel(fit, reader.panel, count, weighted, (ahead, 8 * features), work, families, sums, totals)
         _add_pulls(space, features, count, work[width])
     for at in range(padded(features)):
-        j, own = _term(features, at)
+        column, own = column_at(features, at)
+        j = column + 1
         sums[width, j] += (table[_SUM, at] - sums[width, 0] * vectors[ORIGIN, j]) * vectors[SCALE, j] * own
     return sound

@@ -6,7 +6,7 @@ import numpy as np
 
 from .compiler import Floats1, Floats2, GivenFloats2, GivenFloats3, Indices, Ints1, Ints2, helper, inline, kernel
 from .host import LANES
-from .simd import absolute, fma, load, padded, prefetch, scratch, splat, store, total, where
+from .simd import absolute, column_at, fma, load, padded, prefetch, scratch, splat, store, total, where
 from .source import (
     BASE,
     CODE,
@@ -50,21 +50,13 @@ def _by_model(
 
 
 @inline
-def _column(width: int, at: int) -> tuple[int, bool]:
-    """Which is at this place among a row's vectors, and for the first time? The last vector ends with the row."""
-    last = padded(width) - LANES
-    column = at if at < last else at - (padded(width) - width)
-    return column, at < last or column >= last
-
-
-@inline
 def _from_panel(reader: Reader, count: int, solution: Floats1, sums: Floats2) -> None:
     """It adds in the order of `_from_rows`, so that the layout changes no bit."""
     width = reader.source[0, WIDTH]
     parts = LANES if width >= _IN_PLACE else 1
     clear(sums, parts, count)
     for at in range(padded(width) if parts > 1 else width):
-        j, own = _column(width, at) if parts > 1 else (at, True)
+        j, own = column_at(width, at) if parts > 1 else (at, True)
         slope, run, part = splat(solution[j]), reader.runs[j], at & (parts - 1)
         for r in range(0, count if own else 0, LANES):
             prefetch(run + 8 * r)
@@ -108,7 +100,7 @@ def _from_rows(source: Ints2, at: int, count: int, table: Floats2, output: int, 
 def _lay_out(reader: Reader, solutions: GivenFloats3, table: Floats2) -> None:
     width = reader.source[0, WIDTH]
     for at in range(padded(width)):
-        column, own = _column(width, at)
+        column, own = column_at(width, at)
         table[0, at] = reader.frame[ORIGIN, column]
         for output in range(solutions.shape[1]):
             table[1 + output, at] = solutions[0, output, column] if own else 0.0

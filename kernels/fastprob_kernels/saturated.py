@@ -75,34 +75,30 @@ def _continuous_terms(kind: int, dispersion: float, weighted: bool, panel: Float
     return float(total(terms))
 
 
-@kernel
-def sum_least_losses(
-    starts: Ints1, stops: Ints1, sums: Floats1, kind: int, power: float, source: Ints2, order: Indices
-) -> int:
-    """Add to each span's sum, from a source of y alone."""
-    reader = new_reader(source, order)
-    for span in range(len(starts)):
-        for at in range(starts[span], stops[span], HEIGHT):
-            count = min(HEIGHT, stops[span] - at)
-            read(reader, at, count)
-            sums[span] += _least_losses(kind, power, reader.panel, count)
-    return 0
+@inline
+def _log_likelihood(kind: int, scale: float, weighted: bool, panel: Floats2, count: int) -> float:
+    if kind == BINOMIAL:
+        return _binomial_terms(panel, count)
+    if kind in (GAUSSIAN, GAMMA, INVERSE_GAUSSIAN):
+        return _continuous_terms(kind, scale, weighted, panel, count)
+    return _count_terms(kind, scale, panel, count)
 
 
 @kernel
 def sum_saturated(
-    starts: Ints1, stops: Ints1, sums: Floats1, scales: Floats1, kind: int, source: Ints2, order: Indices
+    starts: Ints1, stops: Ints1, sums: Floats1, shapes: Floats1, kind: int, losses: bool, source: Ints2, order: Indices
 ) -> int:
-    """The same for the log-likelihood. A span's scale is the dispersion, or theta."""
+    """Add to each span's sum, from a source of y alone: the `losses`, or else the log-likelihood.
+
+    A span's shape is, for the losses, the family's power; for the log-likelihood, the dispersion or theta.
+    """
     reader = new_reader(source, order)
     for span in range(len(starts)):
         for at in range(starts[span], stops[span], HEIGHT):
             count = min(HEIGHT, stops[span] - at)
             read(reader, at, count)
-            if kind == BINOMIAL:
-                sums[span] += _binomial_terms(reader.panel, count)
-            elif kind in (GAUSSIAN, GAMMA, INVERSE_GAUSSIAN):
-                sums[span] += _continuous_terms(kind, scales[span], source[0, WEIGHTED] != 0, reader.panel, count)
+            if losses:
+                sums[span] += _least_losses(kind, shapes[span], reader.panel, count)
             else:
-                sums[span] += _count_terms(kind, scales[span], reader.panel, count)
+                sums[span] += _log_likelihood(kind, shapes[span], source[0, WEIGHTED] != 0, reader.panel, count)
     return 0

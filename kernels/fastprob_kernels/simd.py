@@ -234,6 +234,17 @@ def padded(count: int) -> int:
     return (count + LANES - 1) & -LANES
 
 
+@inline
+def column_at(width: int, at: int) -> tuple[int, bool]:
+    """Which column is at this place among a row's vectors, and is it there for the first time?
+
+    A row that is read in place must not be overshot, so its last vector ends with it, and may overlap the one before.
+    """
+    last = padded(width) - LANES
+    column = at if at < last else at - (padded(width) - width)
+    return column, at < last or column >= last
+
+
 @allocator
 def scratch(rows: int, columns: int) -> Floats2:
     """An uninitialised matrix whose rows are whole, aligned vectors."""

@@ -35,7 +35,7 @@ from .simd import (
 )
 
 System: TypeAlias = Any
-_WIDEST_IN_LANES = 24
+WIDEST_IN_LANES = 24
 
 
 def system_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -45,7 +45,7 @@ def system_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def call(*args: Any) -> Any:
-        return in_lanes()(*args, narrow) if args[-1] <= _WIDEST_IN_LANES else along_rows()(*args, wide)
+        return in_lanes()(*args, narrow) if args[-1] <= WIDEST_IN_LANES else along_rows()(*args, wide)
 
     return call
 

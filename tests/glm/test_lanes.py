@@ -27,7 +27,7 @@ def test_lanes_agree_with_the_general_loop(C, features, extra, rng, monkeypatch)
         X[::7, 0] = np.nan
     arguments = {"by": by, "sample_weight": rng.integers(4, size=len(by)) if extra == "weights" else None}
     ours, lone = fit(C, X, y, **arguments), fit(C, X, y, sample_weight=arguments["sample_weight"])
-    monkeypatch.setattr(lanes, "MOST_TERMS", 0)
+    monkeypatch.setattr(lanes, "WIDEST_IN_LANES", 0)
     theirs = fit(C, X, y, **arguments)
     for a, b in (ours, theirs), (lone, fit(C, X, y, sample_weight=arguments["sample_weight"])):
         assert_array_equal(a.status_, b.status_)

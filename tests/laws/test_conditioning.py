@@ -188,3 +188,16 @@ def test_densities(route, seed):
     distances = ROWS * (unit @ inverse(gram) * unit).sum(axis=1)
     volume = mpmath.log(mpmath.det(mpmath.matrix(gram.tolist())) * np.prod(lengths**2 * 2 * mpmath.pi / ROWS))
     assert_allclose(model.score_samples(X), (-(distances + volume) / 2).astype(float), 1e-14, 1e4 * EPSILON * condition)
+
+
+@pytest.mark.parametrize("link", ["identity", "log"])
+@pytest.mark.parametrize("family", ["gaussian", "gamma", "inverse_gaussian", fp.families.StudentT()], ids=str)
+def test_the_units_of_y_change_no_test_statistic_that_is_ok(rng, family, link):
+    X, powers = rng.normal(size=(300, 2)), np.array([0, -300, -200, -160, -155, -150, -30, 30, 150, 155, 160, 200])
+    y = np.exp(0.3 * X[:, 0] + 0.2 * rng.normal(size=300))
+    model = fp.GLM(family, link).fit(
+        np.tile(X, (len(powers), 1)), np.outer(10.0**powers, y).ravel(), by=np.arange(len(powers)).repeat(300)
+    )
+    ok = model.status_ == "ok"
+    assert ok[np.abs(powers) <= 30].all()
+    assert_allclose(model.coef_[ok, 0] / model.coef_se_[ok, 0], model.coef_[0, 0] / model.coef_se_[0, 0], rtol=1e-5)
