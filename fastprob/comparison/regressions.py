@@ -71,8 +71,8 @@ def summaries(model: Any) -> Summaries:
         null = np.where(_are_equal(n, weights, log_weights), null / weights, np.nan)
         if fit.centred:
             return found | {"standard deviations": relative(np.sqrt(null))}
-    elif likelihood.dispersed:  # only the weights' total is kept
-        null = np.where(np.isclose(weights, n, rtol=1e-11, atol=0), null, np.nan)
+    elif likelihood.dispersed:  # nothing shows whether the weights were equal
+        return found
     setting = _FAMILIES[kind] + (f", theta {likelihood.theta}" if likelihood.theta else "")
     setting += "" if fit.centred else f", {links.NAMES[likelihood.link]} link with no intercept"
     return found | {f"null deviances ({setting})": Summary(null, SLACK * (null + weights * (kind in _COUNTS)))}

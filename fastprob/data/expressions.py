@@ -21,7 +21,7 @@ _TRANSFORMS = "bs", "cc", "center", "cr", "cs", "poly", "scale", "standardize"  
 _QUOTES = "Q", "_quoted"  # the second stands for backticks
 _FUNCTIONS = {
     *("C", "I", *_TRANSFORMS, *_CONTRASTS),
-    *("abs", "exp", "exp2", "log", "log10", "log2"),  # not exp10, as formulaic's is the tenth power
+    *("abs", "exp", "exp10", "exp2", "log", "log10", "log2"),
     *(f"contr.{name}" for name in ("treatment", "sum", "helmert", "diff", "poly", "SAS")),
     *(f"np.{name}" for name in dir(np) if isinstance(vars(np).get(name), np.ufunc) and not vars(np)[name].signature),
     *("np.where", "np.clip", "np.round", "np.pi", "np.e", "np.inf"),

@@ -33,6 +33,8 @@ def begin(coding: Coding, available: tuple[str, ...]) -> dict[str, Any]:
     """What is known before any rows."""
     if not isinstance(coding.formula, str):
         raise ValueError(f'formula must be text, such as "y ~ x + C(g)", not {coding.formula!r}.')
+    if re.search(r"\bexp10\s*\(", coding.formula):  # a saved model that has it must go on predicting as it was fitted
+        raise ValueError("formulaic's exp10(x) is the tenth power of x. Write I(10.0 ** x), or I(x ** 10).")
     if coding.centred and "1" not in parse(coding.formula, available)[1].terms:
         raise ValueError(f"The formula {coding.formula!r} has no intercept, so pass fit_intercept=False too.")
     settings = {"text": coding.formula, "centred": coding.centred, "every_level": coding.every_level}
@@ -172,8 +174,8 @@ def _apply(schema: Schema, frame: pd.DataFrame, surveying: bool = False) -> tupl
     spec, skipped = matrix.model_spec, int(formula["centred"])
     terms = list(spec.column_names[skipped:])
     categories = {name: state["categories"] for name, (kind, state) in spec.encoder_state.items() if kind is _CODED}
-    _refuse_skipped_levels(spec.structure, categories)
     if not formula["terms"]:
+        _refuse_skipped_levels(spec.structure, categories)
         learned = {"terms": terms, "transforms": dict(spec.transform_state), "categories": categories}
         schema = replace(schema, features=len(terms), formula=formula | learned)
     elif terms != formula["terms"]:

@@ -117,7 +117,7 @@ def test_the_schemas_of_parts_unite():
         ("y ~ I(x - np.mean(x))", r"it holds np.mean\(x\)"),
         ("y ~ I(x.shift())", "a term may use only"),
         ("y ~ Q('x', print(1))", "a term may use only"),
-        ("y ~ exp10(x)", "a term may use only"),
+        ("y ~ exp10(x)", "is the tenth power"),
         ("y ~ town:log(town)", "Cannot work out the formula"),
         ("y ~ scale(log(small * 0))", r"infinity \(-inf\) in column 'log\(small \* 0\)', row 0"),
         ("y ~ center(log(center(z)))", "NaN in every row"),
@@ -143,15 +143,25 @@ def test_bad_data():
         fp.Ridge(formula="y ~ C(g + 1)").fit(TABLE).predict(TABLE.assign(g=9))
 
 
-def test_a_saved_formula_cannot_run_code(tmp_path):
-    fp.Ridge(formula="y ~ I(x)").fit(TABLE).save(tmp_path / "model")
-    code = f"I(open({str(tmp_path / 'ran')!r}, 'w'))"
-    with zipfile.ZipFile(tmp_path / "model") as old, zipfile.ZipFile(tmp_path / "edited", "w") as new:
+def saved_with_term(model, term, replacement, folder):
+    model.save(folder / "model")
+    with zipfile.ZipFile(folder / "model") as old, zipfile.ZipFile(folder / "edited", "w") as new:
         for name in old.namelist():
-            new.writestr(name, old.read(name).replace(b"I(x)", json.dumps(code)[1:-1].encode()))
+            new.writestr(name, old.read(name).replace(term.encode(), json.dumps(replacement)[1:-1].encode()))
+    return fp.load(folder / "edited")
+
+
+@pytest.mark.parametrize("code", ["I(open({!r}, 'w'))", "Q('x', open({!r}, 'w'))"])
+def test_a_saved_formula_cannot_run_code(tmp_path, code):
+    model = fp.Ridge(formula="y ~ I(x)").fit(TABLE)
     with pytest.raises(ValueError, match="a term may use only"):
-        fp.load(tmp_path / "edited").predict(TABLE)
+        saved_with_term(model, "I(x)", code.format(str(tmp_path / "ran")), tmp_path).predict(TABLE)
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_model_saved_with_exp10_predicts_as_it_was_fitted(tmp_path):
+    model = fp.Ridge(formula="y ~ I(x ** 10)").fit(TABLE)
+    assert_allclose(saved_with_term(model, "I(x ** 10)", "exp10(x)", tmp_path).predict(TABLE), model.predict(TABLE))
 
 
 @pytest.mark.parametrize(("left", "column"), [("I(z > 1.5)", "z"), ("I(town == 'ely')", "town")])

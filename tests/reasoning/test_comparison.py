@@ -268,8 +268,7 @@ PAIRS = {
     "normal and linear": (stream(fp.NormalInverseGamma), regression(Bayes, UNIT, **NOISE), Y),
     "linear and general": (regression(Bayes, UNIT), general("gaussian", given={"sample_weight": 0.1}), Y),
     "pooled": (lambda rows, y, by: fp.GLM(pooling="partial").fit(TABLE.iloc[rows], y, by=by),) * 2 + (Y,),
-    "gamma": (general("gamma"), general("gamma", table=X[:, :1]), np.exp(Y)),
-    "through the origin": (general("gamma", fit_intercept=False),) * 2 + (np.exp(Y),),
+    "through the origin": (general("gaussian", fit_intercept=False),) * 2 + (Y,),
     "exposure": (general("poisson"), general("poisson", given={"exposure": 2.0}), COUNTS),
     "rate and Poisson": (stream(fp.GammaPoisson), general("poisson", intercept_prior=Gaussian(1, 9)), COUNTS),
     "theta": (stream(fp.GammaPoisson), stream(fp.BetaNegativeBinomial, 1, 1, 3), COUNTS),
@@ -413,3 +412,9 @@ def test_words_are_not_averaged_with_numbers():
     words = fp.DirichletCategorical({"heads": 1, "tails": 1}).update(["heads"])
     with pytest.raises(ValueError, match="which is which"):
         fp.compare({"words": words, "numbers": fp.BetaBernoulli().update([1])}).predictive()
+
+
+def test_precision_weights_that_average_one_are_not_taken_for_other_data():
+    weights = np.linspace(0.5, 1.5, len(Y))
+    models = {len(each): fp.GLM("gamma", prior=UNIT).fit(X, np.exp(Y), *each) for each in ([], [weights])}
+    assert sum(fp.compare(models).probabilities.values()) == pytest.approx(1)
