@@ -16,10 +16,8 @@ book = pd.DataFrame(
     }
 )
 RISKS = ["young", "urban", "power"]
-rate, size = (
-    0.1 * np.exp(book[RISKS].astype(float) @ [0.7, 0.3, 0.1]),
-    2000 * np.exp(0.25 * book.power - 0.1 * book.urban),
-)
+rate = 0.1 * np.exp(book[RISKS].astype(float) @ [0.7, 0.3, 0.1])
+size = 2000 * np.exp(0.25 * book.power - 0.1 * book.urban)
 book["claims"] = rng.poisson(rate * book.years)
 book["cost"] = rng.gamma(2 * book.claims, size / 2)
 

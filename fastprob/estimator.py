@@ -1,44 +1,30 @@
 """What all estimators share: their fitted attributes, linear predictors and tables."""
 
-import numbers
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from fastprob_kernels.distances import distances
-from fastprob_kernels.posterior import CENTRED, leverages
-from fastprob_kernels.prediction import NO_MODEL, PRIOR, predict
-from fastprob_kernels.statistic import MEAN, WEIGHT, body
+from fastprob_kernels.prediction import NO_MODEL, PRIOR
 from fastprob_kernels.status import NAMES, RANK, STATUS
 
-from . import design_errors
-from .crossproducts import square_of
 from .data import tidy
 from .data.batch import Batch, Missing
 from .data.containers import Array
-from .data.keys import find, show
-from .data.numeric import Numeric, check_values
+from .data.keys import find
+from .data.numeric import check_values
 from .data.schema import Schema
 from .data.terms import Coding
-from .design import Design
 from .fit import Fit
-from .rows import ONE_MODEL, Rows
+from .parameters import Unseen, check_fit_intercept, check_level, check_unseen
+from .prediction import predict_rows, unseen_key
+from .rows import ONE_MODEL
 from .status import name_statuses
 from .storage import Saveable
 
 if TYPE_CHECKING:
     import pandas as pd
-
-Unseen: TypeAlias = Literal["raise", "nan"]
-
-
-def check_number(name: str, value: Any, allowed: Callable[[Any], bool], meaning: str) -> float:
-    if not (type(value) in (float, int) or isinstance(value, numbers.Real)) or not allowed(value):
-        raise ValueError(f"{name} must be {meaning}, not {value!r}.")
-    return float(value)
 
 
 def read_only(values: Array) -> Array:
@@ -46,11 +32,6 @@ def read_only(values: Array) -> Array:
     view = values.view()
     view.flags.writeable = False
     return view
-
-
-def check_unseen(unseen: Any) -> None:
-    if unseen not in ("raise", "nan"):
-        raise ValueError(f'unseen must be "raise" or "nan", not {unseen!r}.')
 
 
 class Estimator(Saveable, BaseEstimator):  # type: ignore[misc]
@@ -96,6 +77,12 @@ class LinearModel(Estimator):
     fit_intercept: bool
     formula: str | None
 
+    def set_params(self, **parameters: Any) -> Self:
+        if stream := getattr(self, "_stream", None):
+            stream.learn_kernel = None  # so that the next event checks the settings
+        super().set_params(**parameters)
+        return self
+
     def _is_penalised(self) -> bool:
         """Does a penalty or prior hold all the slopes? Then each level of a categorical column has a term."""
         return True
@@ -126,8 +113,7 @@ class LinearModel(Estimator):
         return read_only(values) if self._schema.grouped else read_only(values)[0]
 
     def _training_batch(self, X: Any, given: dict[str, Any], schema: Schema | None, empty: bool = False) -> Batch:
-        if self.fit_intercept not in (True, False):
-            raise ValueError(f"fit_intercept must be True or False, not {self.fit_intercept!r}.")
+        check_fit_intercept(self.fit_intercept)
         check_unseen(self.unseen)
         if schema and self.formula != (schema.formula and schema.formula["text"]):
             raise ValueError("formula has changed since this model began to learn; start again to change it.")
@@ -160,10 +146,8 @@ class LinearModel(Estimator):
         """The batch, its predictors, and weights that are zero for rows with no prediction."""
         batch = Batch(self, X, given, self._schema, False)
         self._require_y(batch)
-        predictors, weights = (
-            predict_rows(batch, *self._models(batch, self._fit_for(batch.keys, None), None)),
-            np.ones(batch.rows),
-        )
+        predictors = predict_rows(batch, *self._models(batch, self._fit_for(batch.keys, None), None))
+        weights = np.ones(batch.rows)
         batch.drop = self.missing == "drop"  # an unseen level may have set it, for X alone
         if batch.weights is not None:
             check_values(batch.weights, batch.drop)
@@ -239,7 +223,7 @@ class LinearModel(Estimator):
 
     def summary(self, level: float = 0.95) -> "pd.DataFrame":
         """A row for each term of each model: its estimate, standard error, test and interval."""
-        check_number("level", level, lambda level: 0 < level < 1, "between 0 and 1")
+        check_level(level)
         fit, schema = self._fit, self._schema
         terms = [-1] * fit.centred + list(range(schema.features))
         names = ["intercept"] * fit.centred + schema.terms()
@@ -262,55 +246,3 @@ class LinearModel(Estimator):
         }
         criteria = {} if fit.forgetful else {"log_likelihood": fit.log_likelihood, "aic": fit.aic, "bic": fit.bic}
         return tidy.table(self._schema, fit.keys, None, {**common, **fit.details(), **criteria})
-
-
-def r_squared(batch: Batch, outputs: Numeric, predictions: Array, weights: Array) -> float:
-    """Over the rows that have weight, y and a prediction; averaged over the outputs."""
-    from sklearn.metrics import r2_score
-
-    check_values(outputs, batch.drop)
-    truth = outputs.to_numpy().reshape(predictions.shape).astype(float)
-    kept = (weights > 0) & ~np.isnan(truth + predictions).any(axis=1)
-    return float(r2_score(truth[kept], predictions[kept], sample_weight=weights[kept])) if kept.any() else np.nan
-
-
-def for_each_row(batch: Batch, kernel: Callable[..., int], *arguments: Any) -> None:
-    if batch.rows:
-        rows = Rows(batch, predicting=True)
-        if (rows if batch.rows <= rows.piece_rows else rows.pieces()[0]).run(kernel, (), arguments):
-            rows.refuse()
-
-
-def variances_of_means(batch: Batch, models: Array, posteriors: Array, width: int) -> Array:
-    """Of each row's fitted mean, per unit of noise."""
-    if batch.X.entries and not len(models) and 8 * batch.rows > width > 64:  # enough rows to pay for an inverse
-        variances = design_errors.leverages(Design(batch.X, batch.drop), posteriors[0], width, posteriors[0, CENTRED])
-        if variances is not None:
-            return variances
-    variances, features = np.empty(batch.rows), batch.X.shape[1]
-    if not len(models) and batch.rows > 64 and np.diagonal(factor := square_of(posteriors[0], width, features)).all():
-        weight, means = posteriors[0, WEIGHT], posteriors[:, MEAN : body(width)].reshape(1, 2, width).copy()
-        whole = means, factor.T[None].copy(), np.empty((1, 0)), 1 / weight, posteriors[:, CENTRED] / weight
-        pieces = Rows(batch, predicting=True).pieces()[0]
-        if not pieces.run(distances, (np.zeros(len(pieces.starts), int),), (*whole, variances[:, None])):
-            return variances
-    for_each_row(batch, leverages, models, posteriors, width, variances)
-    return variances
-
-
-def predict_rows(batch: Batch, fit: Fit, models: Array) -> Array:
-    """The linear predictor, by row and output."""
-    if batch.X.entries and not len(models):
-        design, means = Design(batch.X, batch.drop), fit.records[0, MEAN : MEAN + fit.features] * fit.centred
-        return np.column_stack([design.predictors(solution, means) for solution in fit.solutions[0]])
-    answers = np.empty((batch.rows, fit.solutions.shape[1]))
-    for_each_row(batch, predict, models, fit.records, fit.solutions, fit.centred, answers)
-    return answers
-
-
-def unseen_key(keys: Array, argument: str = "by") -> ValueError:
-    others = f" (and {len(keys) - 1:,} more)" if len(keys) > 1 else ""
-    return ValueError(
-        f"{argument} holds the key {show(keys[0])}{others}, which was not seen in fitting. "
-        'Fit on rows of that key too, or pass unseen="nan" to predict NaN for it.'
-    )

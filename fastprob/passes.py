@@ -7,6 +7,7 @@ import numpy as np
 
 from fastprob_kernels import factors, moments
 from fastprob_kernels.statistic import COUNT, WEIGHT, record_size
+from fastprob_kernels.strips import suits_strips
 from fastprob_kernels.systems import WIDEST_IN_LANES
 
 from .crossproducts import Group, factored_record
@@ -15,10 +16,15 @@ from .limits import require_room
 from .parallel import share
 from .rows import Rows, in_pieces
 
+_WORTH_STRIPS = 2**14  # values; for fewer, it would only be one more kernel to compile
+
 
 def _moments_of(rows: Rows, diagonal: bool) -> Array:
     records = np.empty((len(rows.starts), record_size(rows.width, diagonal)))
-    if rows.run(moments.reduce_moments, (records,)):
+    in_strips = (
+        rows.total * rows.width > _WORTH_STRIPS and not (diagonal or len(rows.order)) and suits_strips(rows.source)
+    )
+    if rows.run(moments.reduce_moments, (records,), (in_strips or None,)):
         rows.check()
         extreme = np.flatnonzero(np.isnan(records[:, COUNT]))
         redone = records[extreme]

@@ -32,7 +32,7 @@ class Rows:
         self._read([batch.X, *filter(None, others)], None if predicting else batch.weights)
         if batch.grouping is None or predicting:
             self.starts, self.stops, self.order = ZERO, self.source[0, ROWS : ROWS + 1], IN_ORDER
-            self.longest = self._total = batch.rows
+            self.longest = self.total = batch.rows
         else:
             self._span(*batch.grouping.spans)
             if batch.grouping.null_row is not None:
@@ -65,11 +65,11 @@ class Rows:
             return False
         per_row = len(entries.terms) / max(self.inputs[0].shape[0], 1)
         sparse_terms = sum(chunks[0].shape[1] for chunks in self.inputs[0].blocks if is_gap(chunks))
-        return sparse_terms > 16 + 4 * per_row and self._total * self.width**2 > _DESIGN_COST * len(self.starts)
+        return sparse_terms > 16 + 4 * per_row and self.total * self.width**2 > _DESIGN_COST * len(self.starts)
 
     def _span(self, starts: Array, stops: Array, order: Array) -> None:
         self.starts, self.stops, self.order, sizes = starts, stops, order, stops - starts
-        self.longest, self._total = int(sizes.max(initial=0)), int(sizes.sum())
+        self.longest, self.total = int(sizes.max(initial=0)), int(sizes.sum())
 
     def regrouped(self, starts: Array, stops: Array, order: Array | None = None) -> "Rows":
         rows = self._copy()
@@ -102,7 +102,7 @@ class Rows:
         row_cost = effort * self.width * (0.5 + 0.02 * self.width)
         if (self.longest + 32) * len(self.starts) * row_cost < WORTH_SHARING:
             return kernel(self.starts, self.stops, *sliced, *whole, self.source, self.order)
-        even = 2 * self._total > self.longest * len(self.starts) and len(self.starts) > 1024
+        even = 2 * self.total > self.longest * len(self.starts) and len(self.starts) > 1024
         cost = (self.longest + 32) * row_cost if even else np.cumsum(self.stops - self.starts + 32) * row_cost
         sliced, whole = (self.starts, self.stops, *sliced), (*whole, self.source, self.order)
         return share(kernel, sliced, whole, cost, calls_blas=self.width * effort**0.5 >= WIDE // 2)

@@ -20,7 +20,6 @@ import fastprob
 from . import families, priors
 from .migrations import migrate
 from .soundness import check_state
-from .soundness import require as require
 
 FORMAT, VERSION = "fastprob", 4
 _HEADER = "header.json"

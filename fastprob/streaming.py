@@ -14,7 +14,8 @@ from .data.batch import Batch, Missing
 from .data.containers import Array
 from .data.schema import Schema
 from .forgetting import Ages, Forgetting
-from .storage import Saveable, require
+from .soundness import require
+from .storage import Saveable
 from .stream import Algebra, Stream
 
 _STARTING = threading.Lock()

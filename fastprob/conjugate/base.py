@@ -11,6 +11,7 @@ from fastprob_kernels.statistic import WEIGHT
 from ..data.batch import Missing
 from ..data.containers import Array
 from ..data.schema import Schema
+from ..parameters import check_level
 from .comparing import chance_of_largest
 from .observations import NUMBER, ObservationStream
 from .sums import LOG_BASE, NU, TAU
@@ -174,8 +175,7 @@ class ExponentialFamily(ObservationStream):
 
     def interval(self, level: float = 0.95, *, keys: Any = None, time: Any = None) -> Any:
         """The lower and upper ends of the equal-tailed posterior interval."""
-        if not 0 < level < 1:
-            raise ValueError(f"level must be between 0 and 1, not {level!r}.")
+        check_level(level)
         return self._interval(*self._updated(self._chosen(keys, time)), level)
 
     def sample(self, size: int | None = None, rng: Any = None, *, keys: Any = None, time: Any = None) -> Any:

@@ -33,10 +33,8 @@ def _code(y: Any, drop: bool) -> tuple[Array, Array]:
         raise ValueError(f'y has a NaN or null in row {grouping.null_row}. Pass missing="drop" to leave such rows out.')
     if grouping.keys.dtype.kind == "f" and np.isinf(grouping.keys).any():
         check_values(numeric(y, "y"), drop)
-    code_of, codes = (
-        grouping.expander(np.arange(len(grouping.keys))),
-        np.empty(len(y), np.min_scalar_type(-len(grouping.keys) - 1)),
-    )
+    code_of = grouping.expander(np.arange(len(grouping.keys)))
+    codes = np.empty(len(y), np.min_scalar_type(-len(grouping.keys) - 1))
     for at in range(0, len(y), 2**16):
         codes[at : at + 2**16] = code_of(at, min(at + 2**16, len(y)))
     return grouping.keys, codes

@@ -13,9 +13,10 @@ from fastprob_kernels.statistic import COUNT, MEAN, record_size
 from ..data.batch import Batch, Missing
 from ..data.containers import Array
 from ..data.schema import Schema
-from ..estimator import Estimator, Unseen, check_unseen
+from ..estimator import Estimator
 from ..forgetting import Forgetting, age_batch
 from ..moments import RowStream
+from ..parameters import Unseen, check_unseen
 from ..partitions.kinds import is_partitioned, refuse_partitions
 from ..partitions.streams import stream_of
 from ..passes import merge_pairs, reduce_to_factors

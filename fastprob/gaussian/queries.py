@@ -18,7 +18,9 @@ from ..data.grouping import is_lone, selected_keys
 from ..data.keys import find, show
 from ..data.numeric import check_values, numeric
 from ..data.schema import Schema
-from ..estimator import Unseen, check_unseen, read_only, unseen_key
+from ..estimator import read_only
+from ..parameters import Unseen, check_unseen
+from ..prediction import unseen_key
 from ..rows import Rows
 from ..status import name_statuses, warn_of
 from .solved import Gaussians

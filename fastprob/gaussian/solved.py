@@ -6,10 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from fastprob_kernels import gaps
-from fastprob_kernels.design import RANK_TOLERANCE, ROUNDING
+from fastprob_kernels.design import RANK_TOLERANCE
 from fastprob_kernels.host import LANES
 from fastprob_kernels.statistic import MEAN, WEIGHT, body
 from fastprob_kernels.status import EMPTY, OK, RANK, RANK_DEFICIENT
+from fastprob_kernels.vecmath import ROUNDING
 
 from ..data.containers import Array
 from ..linear.fit import solve

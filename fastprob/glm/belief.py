@@ -38,10 +38,10 @@ from ..data.batch import Batch
 from ..data.containers import Array
 from ..data.numeric import Numeric
 from ..data.schema import Schema
-from ..estimator import predict_rows
 from ..forgetting import Fading, distinct_together
 from ..parallel import share
 from ..passes import solve_cost
+from ..prediction import predict_rows
 from ..rows import Rows
 from ..stream import Algebra, Stream
 from .astray import are_astray, surcharge

@@ -15,7 +15,7 @@ from fastprob_kernels.status import EMPTY, STATUS
 from ..data.batch import Batch
 from ..data.containers import Array
 from ..data.events import FLOAT64, as_row, one_row, one_value, plain_row
-from ..estimator import predict_rows
+from ..prediction import predict_rows
 from ..stream import Stream
 from .belief import FORGOTTEN, belief_of
 from .online import OnlineModel
@@ -24,12 +24,6 @@ REAL = float, int, np.floating, np.integer, np.bool_
 
 
 class EventModel(OnlineModel):
-    def set_params(self, **parameters: Any) -> Self:
-        if self._stream:
-            self._stream.learn_kernel = None  # so that the next event checks the settings
-        super().set_params(**parameters)
-        return self
-
     def _learn_one(self, x: Any, y: Any, key: Any, time: Any, weight: Any, offset: float | None) -> bool:
         """False leaves the event to the batch path, which drops it or explains it. So does an `offset` of None."""
         stream: Any = self._stream

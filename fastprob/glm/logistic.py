@@ -18,20 +18,23 @@ from ..data.keys import find
 from ..data.labels import check_classes, coded_labels, read_classes, read_known_classes, require_both_classes
 from ..data.numeric import Numeric
 from ..data.schema import Schema
-from ..estimator import Unseen, check_number, predict_rows, read_only
+from ..estimator import read_only
 from ..parallel import share
+from ..parameters import Unseen, check_l1_ratio, check_number
 from ..partitions.kinds import is_partitioned
 from ..partitions.newton import fit_by_newton
 from ..pooling.fit import Pooling
+from ..prediction import predict_rows
 from ..priors import Gaussian, Laplace
 from ..status import warn_of
 from .averaging import average_mean, average_softmax
-from .base import Fitted
 from .events import EventModel
 from .likelihood import LOGISTIC, SOFTMAX, Likelihood
 from .multinomial import MultinomialFit
 from .online import if_streaming
 from .penalty import Penalty
+from .solvers import Posed, solve
+from .state import Fitted
 
 _MOST_CLASSES = 1000
 _TWO_CLASSES = "a stream takes two classes only; for more, use fit, or one model for each class"
@@ -97,7 +100,7 @@ class LogisticRegression(ClassifierMixin, EventModel):  # type: ignore[misc]
 
     def _penalty(self) -> Penalty:
         strength = 1 / check_number("C", self.C, lambda C: C > 1e-300, "positive")
-        ratio = check_number("l1_ratio", self.l1_ratio, lambda ratio: 0 <= ratio <= 1, "between 0 and 1")
+        ratio = check_l1_ratio(self.l1_ratio)
         if self.pooling == "partial":
             return Penalty()
         return Penalty(strength * (1 - ratio), strength * ratio, holds_slopes=strength > 0)
@@ -135,13 +138,9 @@ class LogisticRegression(ClassifierMixin, EventModel):  # type: ignore[misc]
         batch = self._training_batch(X, given := given if cluster is None else {**given, "cluster": cluster}, None)
         classes, y = read_classes(batch)
         schema, likelihood, outputs = self._among(batch.schema, classes)
-        if wide := self._solve_wide(batch, [y], given.get("cluster"), likelihood, outputs):
-            fit = wide
-        elif self._uses_newton(batch, outputs):
-            fit = self._solve(batch, [y], given.get("cluster"), likelihood, self._terms(schema.features)[1], outputs)
-        else:
+        if self.solver == "sgd":  # which would climb for ever
             require_both_classes(batch, classes, y)
-            fit = self._ascend(batch, [y], given.get("cluster"), likelihood, outputs)
+        fit = solve(self, Posed(batch, [y], given.get("cluster"), likelihood, outputs))
         if schema.grouped or fit.outcomes[0, STATUS] != OK or not fit.centred:
             if not schema.grouped:
                 require_both_classes(batch, classes, y)

@@ -22,19 +22,20 @@ from ..data.schema import Schema
 from ..fit import Fit
 from ..forgetting import Forgetting, UndefinedError, age_batch, check_time, distinct_in
 from ..limits import require_room
+from ..parameters import check_max_iter
 from ..priors import Gaussian
+from ..soundness import require
 from ..status import warn_of
-from ..storage import require
 from ..stream import Stream
 from ..streaming import StreamingModel
 from ..widening import moves
-from .base import Fitted, NewtonModel
+from .base import NewtonModel
 from .belief import add_counts, belief_of, fit_of, new_stream
 from .fit import NewtonFit
 from .likelihood import Likelihood
-from .penalty import Penalty
 from .prior_fit import with_prior
 from .sgd import SgdFit
+from .state import Fitted
 
 _FREE_SETTINGS = "max_iter", "tol", "rng", "missing", "unseen"  # these may change while a model learns
 _NOTHING_LEFT = 1e-30  # of a batch that is long past
@@ -62,9 +63,6 @@ class if_streaming:
 
 class OnlineModel(StreamingModel, NewtonModel):
     """Subclasses provide `_terms` and `_read_responses`. A stream's settings also hold those terms, and the notes."""
-
-    def _terms(self, features: int) -> tuple[Likelihood, Penalty]:
-        raise NotImplementedError
 
     def _read_responses(
         self, batch: Batch, given: dict[str, Any], notes: dict[str, Any] | None
@@ -163,7 +161,7 @@ class OnlineModel(StreamingModel, NewtonModel):
         return stream, statuses
 
     def _absorb_batch(self, stream: Stream, batch: Batch, responses: list[Numeric]) -> Array:
-        limit = self._max_iter
+        limit = check_max_iter(self.max_iter)
         ages, belief = age_batch(stream.forgetting, batch, *responses), belief_of(stream)
         heads = np.zeros((1 if batch.keys is None else len(batch.keys), MODE))  # the notes of the batch's lines
         heads[:, KEPT] = 1.0

@@ -22,7 +22,7 @@ from ..pooling.marginal import Prior, Sweep, posterior
 from ..pooling.population import LearnedPrior, Population
 from ..pooling.search import search
 from ..rows import IN_ORDER, ZERO, Rows
-from ..storage import require
+from ..soundness import require
 from .fit import NewtonFit
 from .likelihood import Likelihood
 from .newton import Answers, Task, fit_groups

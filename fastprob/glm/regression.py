@@ -16,18 +16,20 @@ from ..data.batch import Batch, Missing
 from ..data.containers import Array
 from ..data.labels import read_response
 from ..data.numeric import Numeric, check_values, numeric
-from ..estimator import Unseen, check_number, predict_rows, r_squared
+from ..parameters import Unseen, check_level
 from ..partitions.kinds import is_partitioned
 from ..partitions.newton import fit_by_newton
 from ..pooling.fit import Pooling
+from ..prediction import predict_rows, r_squared
 from ..priors import Gaussian
 from ..status import warn_of
 from .averaging import average_mean
-from .base import Fitted
 from .events import REAL, EventModel
 from .likelihood import MEANS, Likelihood
 from .online import if_streaming
 from .penalty import Penalty
+from .solvers import Posed, solve
+from .state import Fitted
 
 _OFFSETS = "offset", "exposure"
 
@@ -136,10 +138,8 @@ class GLM(RegressorMixin, EventModel):  # type: ignore[misc]
     def _read_responses(
         self, batch: Batch, given: dict[str, Any], notes: dict[str, Any] | None
     ) -> tuple[list[Numeric], dict[str, Any]]:
-        likelihood, needs = (
-            Likelihood.of(self.family, self.link),
-            [name for name in _OFFSETS if given[name] is not None],
-        )
+        likelihood = Likelihood.of(self.family, self.link)
+        needs = [name for name in _OFFSETS if given[name] is not None]
         if notes and needs != notes["needs"]:
             before, now = (" and ".join(names) or "no offset or exposure" for names in (notes["needs"], needs))
             raise ValueError(f"This model has learned from rows with {before}, but these have {now}.")
@@ -170,12 +170,7 @@ class GLM(RegressorMixin, EventModel):  # type: ignore[misc]
             return self._fit_stream(X, given | {"time": time})
         batch = self._training_batch(X, given, None)
         responses, notes = self._read_responses(batch, given, None)
-        if wide := self._solve_wide(batch, responses, given["cluster"], likelihood, precise=True):
-            fit = wide
-        elif self._uses_newton(batch):
-            fit = self._solve(batch, responses, given["cluster"], *self._terms(batch.schema.features), precise=True)
-        else:
-            fit = self._ascend(batch, responses, given["cluster"], likelihood, precise=True)
+        fit = solve(self, Posed(batch, responses, given["cluster"], likelihood, precise=True))
         warn_of(fit.outcomes[:, STATUS], batch.schema.grouped and self.pooling == "none")
         self._state, self._stream = Fitted(batch.schema, fit, notes), None
         return self
@@ -302,7 +297,7 @@ class GLM(RegressorMixin, EventModel):  # type: ignore[misc]
         unseen: Unseen | None = None,
     ) -> tuple[Array, Array]:
         """The ends of an interval for each row's mean. For a new y, use `predictive(X).interval(level)`."""
-        check_number("level", level, lambda level: 0 < level < 1, "between 0 and 1")
+        check_level(level)
         batch, offsets = self._read(X, by, unseen, offset, exposure)
         fit, picks, etas, spreads = self._laplace(batch, unseen, time)
         freedom, tail = fit.test_freedom, 0.5 + level / 2

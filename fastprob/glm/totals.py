@@ -111,9 +111,9 @@ def _add_up(rows: Rows, shapes: Array, kind: int, losses: bool) -> Array:
     return sums if pieces is rows else np.add.reduceat(sums, np.cumsum(counts) - counts)
 
 
-def measure(fit: NewtonFit, batch: Batch, rows: Rows, responses: list[Numeric], problem: Problem) -> Totals:
+def measure(fit: NewtonFit, batch: Batch, rows: Rows, responses: list[Numeric]) -> Totals:
     """`responses` are y and any offset."""
-    return totals_of(fit, HeldResponses(batch, rows, responses, fit.likelihood), problem.offset)
+    return totals_of(fit, HeldResponses(batch, rows, responses, fit.likelihood), len(responses) > 1)
 
 
 def totals_of(fit: NewtonFit, responses: Responses, offset: bool) -> Totals:

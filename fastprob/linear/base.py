@@ -16,13 +16,15 @@ from ..data.containers import Array
 from ..data.events import FLOAT64, as_row, one_row, one_value, plain_row
 from ..data.keys import find
 from ..data.schema import Schema
-from ..estimator import LinearModel, Unseen, r_squared
+from ..estimator import LinearModel
 from ..fit import Fit
 from ..forgetting import DISTINCT, Forgetting, age_batch, distinct_in, learn_fading, merge_fading
 from ..limits import require_room
+from ..parameters import Unseen
 from ..partitions.kinds import is_partitioned
 from ..partitions.streams import learn_rows, stream_of
 from ..passes import merge_pairs, reduce_to_factors
+from ..prediction import r_squared
 from ..rows import Rows
 from ..solved_stream import SolvedStream
 from ..status import warn_of
@@ -32,10 +34,8 @@ from ..wide.choice import is_wide
 from ..wide.stream import WideStream
 from ..widening import widen_factors
 
-LASTING, _FADING = (
-    Algebra(merge_pairs, slice(MEAN)),
-    Algebra(partial(merge_fading, merge_pairs, COUNT), slice(DISTINCT)),
-)
+LASTING = Algebra(merge_pairs, slice(MEAN))
+_FADING = Algebra(partial(merge_fading, merge_pairs, COUNT), slice(DISTINCT))
 
 
 class GaussianLinearModel(RegressorMixin, SolvedStream, LinearModel):  # type: ignore[misc]
@@ -63,12 +63,6 @@ class GaussianLinearModel(RegressorMixin, SolvedStream, LinearModel):  # type: i
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
-
-    def set_params(self, **parameters: Any) -> Self:
-        if self._stream:
-            self._stream.learn_kernel = None  # so that the next event checks the settings
-        super().set_params(**parameters)
-        return self
 
     def _reduce(self, batch: Batch, forgetting: Forgetting | None, first: bool) -> Stream | None:
         outputs = batch.read_outputs(first)

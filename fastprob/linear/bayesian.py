@@ -14,8 +14,9 @@ from ..data.events import FLOAT64, as_row, one_row, one_value, plain_row
 from ..data.grouping import is_lone, selected_keys
 from ..data.schema import Schema
 from ..distributions import Mixture, average, location_scale, mixed_std
-from ..estimator import Unseen, predict_rows, unseen_key
 from ..fit import Fit
+from ..parameters import Unseen
+from ..prediction import model_of_rows, predict_rows, unseen_key
 from ..priors import Gaussian, GaussianMixture, InverseGamma, is_flat
 from ..stream import Stream
 from ..wide import bayesian as wide
@@ -133,7 +134,7 @@ class BayesianLinearRegression(GaussianLinearModel):
         batch, fit, models, outputs = self._locate(X, by, time, unseen)
         if not return_std:
             return predict_rows(batch, fit, models)[:, outputs]
-        picks = _picks(batch, models)
+        picks = model_of_rows(batch, models)
         if isinstance(fit, MixtureFit):
             weights = fit.weights[picks, None]
             centres, spreads = _stack([_spread(batch, part, models, part.noise[picks]) for part in fit.parts])
@@ -148,7 +149,7 @@ class BayesianLinearRegression(GaussianLinearModel):
         Under a mixture prior it is a mixture of those, with the same methods.
         """
         batch, fit, models, outputs = self._locate(X, by, time, unseen)
-        picks, mixed = _picks(batch, models), isinstance(fit, MixtureFit)
+        picks, mixed = model_of_rows(batch, models), isinstance(fit, MixtureFit)
         parts = fit.parts if mixed else [fit]
         means, scales = _stack([_spread(batch, part, models, part.noise_scale[picks]) for part in parts])
         shaped = slice(None), outputs, slice(None) if mixed else 0
@@ -273,11 +274,6 @@ def _belief(stream: Stream) -> Belief:
         stream.prepared = kind(stream.settings, stream.schema)
     belief: Belief = stream.prepared
     return belief
-
-
-def _picks(batch: Batch, models: Array) -> Array:
-    """Each row's model. A row that has none borrows the first, and its mean is NaN."""
-    return np.maximum(models, 0) if len(models) else np.zeros(batch.rows, int)
 
 
 def _spread(batch: Batch, fit: PosteriorFit, models: Array, noise: Array) -> tuple[Array, Array]:

@@ -15,19 +15,20 @@ from ..data.batch import Batch, Missing
 from ..data.containers import Array
 from ..data.numeric import Numeric
 from ..data.schema import Schema
-from ..estimator import LinearModel, Unseen
+from ..estimator import LinearModel
 from ..fit import invert_records
+from ..parameters import Unseen, check_max_iter
 from ..passes import reduce_to_factors
 from ..rows import Rows
+from ..soundness import require
 from ..status import warn_of
-from ..storage import require
 from ..wide import validation
 from ..wide.basis import Basis
 from ..wide.choice import has_few_rows, has_room_for_gram, is_wide
 from ..wide.linear import WideFit, WideRidgeFit, WideSparseFit, elastic_path, restore_parts, ridge_in_basis
 from ..wide.sample import Sample, attempt
 from .base import GaussianLinearModel
-from .elastic import Problem, SparseFit, check_alphas, check_max_iter
+from .elastic import Problem, SparseFit, check_alphas
 from .fit import LeastSquaresFit, solve
 from .folds import reduce_folds
 from .held_out import choose, fold_errors, left_out_errors, mean_of_known, r_squared_of_folds, require_squares

@@ -10,9 +10,9 @@ from fastprob_kernels.lasso import solve_elastic_net
 from fastprob_kernels.statistic import MEAN
 
 from ..data.containers import Array
-from ..estimator import check_number
 from ..moments import square_positions
 from ..parallel import share
+from ..parameters import check_number
 from ..passes import solve_cost
 from .fit import LeastSquaresFit, solve
 
@@ -78,13 +78,6 @@ def check_alphas(alphas: Any) -> Array:
     if values.ndim != 1 or not len(values) or not ((values >= 0) & (values < np.inf)).all():
         raise ValueError(f"alphas must be a list of finite numbers, each at least 0, not {alphas!r}.")
     return values
-
-
-def check_max_iter(max_iter: Any) -> int:
-    def allowed(count: Any) -> bool:
-        return isinstance(count, numbers.Integral) and int(count) >= 1
-
-    return int(min(check_number("max_iter", max_iter, allowed, "a whole number, at least 1"), 2**31))
 
 
 class SparseFit(LeastSquaresFit):

@@ -44,10 +44,8 @@ def reduce_and_solve(
         solutions, outcomes, delicate = solve(records, features, width, alpha, centred)
         return records, solutions, outcomes, np.flatnonzero(delicate)
     records = reduce_to_moments(rows)
-    solutions, outcomes = (
-        np.empty((len(records), width - features, features + 2)),
-        np.empty((len(records), 3), np.int64),
-    )
+    solutions = np.empty((len(records), width - features, features + 2))
+    outcomes = np.empty((len(records), 3), np.int64)
     if not share(factorise_and_solve, (records, solutions, outcomes), (alpha, width), solve_cost(width)):
         return records, solutions, outcomes, None
     pending = np.flatnonzero(outcomes[:, STATUS] < 0)
@@ -72,7 +70,7 @@ def solve_small(X: Array, y: Array, alpha: float) -> "LeastSquaresFit | None":
         return None
     source, width = describe(((X,), (y,)), False, False)
     records, solutions, outcomes = np.empty((1, record_size(width))), np.empty((1, 1, width + 1)), np.empty((1, 3), int)
-    if reduce_moments(ZERO, source[0, ROWS : ROWS + 1], records, source, IN_ORDER):
+    if reduce_moments(ZERO, source[0, ROWS : ROWS + 1], records, None, source, IN_ORDER):
         return None
     if factorise_and_solve(records, solutions, outcomes, alpha, width):
         return None

@@ -1,6 +1,5 @@
 """Lasso and ElasticNet."""
 
-import math
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -9,7 +8,8 @@ from fastprob_kernels.status import ITERATIONS, STATUS
 
 from ..data.batch import Missing
 from ..data.containers import Array
-from ..estimator import LinearModel, Unseen, check_number
+from ..estimator import LinearModel
+from ..parameters import Unseen, check_alpha, check_l1_ratio, check_max_iter
 from ..status import name_statuses, warn_of
 from ..stream import Stream
 from ..wide import validation
@@ -17,7 +17,7 @@ from ..wide.linear import elastic_path
 from ..wide.sample import require_rows
 from ..wide.stream import wide_fit
 from .base import GaussianLinearModel
-from .elastic import Problem, SparseFit, check_max_iter
+from .elastic import Problem, SparseFit
 
 
 class SparseModel(LinearModel):
@@ -80,8 +80,8 @@ class ElasticNet(GaussianLinearModel, SparseModel):
 
     def _settings(self) -> dict[str, Any]:
         return {
-            "alpha": check_number("alpha", self.alpha, lambda a: 0 <= a < math.inf, "a finite number, at least 0"),
-            "l1_ratio": check_number("l1_ratio", self.l1_ratio, lambda ratio: 0 <= ratio <= 1, "from 0 to 1"),
+            "alpha": check_alpha(self.alpha),
+            "l1_ratio": check_l1_ratio(self.l1_ratio),
             "max_iter": check_max_iter(self.max_iter),
             "fit_intercept": bool(self.fit_intercept),
             **super()._settings(),

@@ -13,13 +13,14 @@ from fastprob_kernels.status import OK, RANK, STATUS
 from ..data.batch import Batch
 from ..data.containers import Array
 from ..data.schema import Schema
-from ..estimator import check_number, variances_of_means
 from ..fit import Fit, draw, invert_records
 from ..forgetting import refuse_if_forgetful
 from ..limits import require_room
 from ..moments import square_positions
 from ..parallel import share
+from ..parameters import check_number
 from ..passes import solve_cost
+from ..prediction import variances_of_means
 from ..priors import Gaussian, GaussianMixture, InverseGamma
 from .evidence import Evidence
 from .fit import LeastSquaresFit, solve
@@ -240,10 +241,8 @@ class PosteriorFit(Fit):
         """At the posterior mean, with the known noise or else each output's likeliest."""
         self._require_likelihood()
         (spreads, products), records = self.data.residuals, self.data.records
-        squares, count = (
-            spreads**2 * np.diagonal(products, axis1=1, axis2=2) * records[:, WEIGHT, None],
-            records[:, COUNT, None],
-        )
+        squares = spreads**2 * np.diagonal(products, axis1=1, axis2=2) * records[:, WEIGHT, None]
+        count = records[:, COUNT, None]
         if self.centred:  # an intercept prior leaves the residuals a mean
             gaps = records[:, MEAN : MEAN + self.belief.width] - self.records[:, MEAN : MEAN + self.belief.width]
             level = self.records[:, MEAN + self.features : MEAN + self.belief.width] - self.solutions[..., -1]

@@ -1,6 +1,5 @@
 """LinearRegression and Ridge."""
 
-import math
 from typing import Any, Self
 
 from fastprob_kernels.status import STATUS
@@ -8,15 +7,15 @@ from fastprob_kernels.status import STATUS
 from ..data.batch import Batch, Missing
 from ..data.containers import Array
 from ..data.schema import Schema
-from ..estimator import Unseen, check_number
 from ..fit import Fit, Robust
+from ..parameters import Unseen, check_alpha
 from ..partitions.kinds import is_partitioned
 from ..partitions.linear import fit_robustly
 from ..pooling.fit import Poolable, PooledLeastSquares, Pooling, check_pooling, require_poolable
 from ..robust import least_squares_bread, rows_by_output, wants_robust
 from ..rows import Rows
+from ..soundness import require
 from ..status import warn_of
-from ..storage import require
 from ..stream import Stream
 from .base import GaussianLinearModel
 from .fit import LeastSquaresFit, reduce_and_solve, refine, solve, solve_small
@@ -229,4 +228,4 @@ class Ridge(_LeastSquares):
         self.half_life = half_life
 
     def _penalty(self) -> float:
-        return check_number("alpha", self.alpha, lambda alpha: 0 <= alpha < math.inf, "a finite number, at least 0")
+        return check_alpha(self.alpha)

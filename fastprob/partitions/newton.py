@@ -21,13 +21,14 @@ from ..data.keys import find
 from ..data.labels import read_known_classes, read_response
 from ..data.numeric import Numeric, numeric
 from ..data.schema import Schema
-from ..glm.base import Fitted
 from ..glm.evaluation import State, plan_pass
 from ..glm.likelihood import Likelihood
 from ..glm.multinomial import new_fit
 from ..glm.newton import Answers, Rounds, find_start
 from ..glm.penalty import NO_ROWS
 from ..glm.restarts import Central, Refitter, better_of_two_starts
+from ..glm.solvers import problem_of
+from ..glm.state import Fitted
 from ..glm.totals import HeldResponses, Responses, has_fixed_constants, null_problem, totals_of
 from ..limits import require_room
 from ..passes import reduce_to_factors
@@ -264,7 +265,7 @@ def fit_by_newton(
         if likelihood is None:
             schema, likelihood, classes = model._among(schema, survey.notes["classes"])
         terms, offset = (schema.features + 1) * classes, len(survey.factors.schema.outputs) > 1
-        problem = model._problem(likelihood, penalty, classes, offset, precise)
+        problem = problem_of(model, likelihood, penalty, classes, offset, precise)
         passes = _Passes(partitions, reader, survey, likelihood, problem, penalty.rows)
         # Every key's Newton state is held at once, and so are a copy to send and two of a pass's sums.
         require_room(terms, len(passes.records), 8 * (2 * VECTORS + 3 * terms) * (terms + LANES))

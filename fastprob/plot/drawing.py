@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from ..estimator import check_number
 from ..pipelines import final_step
 
 MOST_NAMED = 12  # lines that a legend can tell apart
@@ -44,7 +43,3 @@ def add_to_legend(ax: Axes, handles: list[Any], names: list[Any], **options: Any
         ax.legend(handles, ["-"] * len(texts), frameon=False, **options).get_texts(), texts, strict=True
     ):
         entry.set_text(text)
-
-
-def check_level(level: float) -> None:
-    check_number("level", level, lambda level: 0 < level < 1, "between 0 and 1")

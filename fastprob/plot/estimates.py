@@ -6,7 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from scipy import special
 
-from .drawing import GUIDE, MOST_NAMED, MOST_ROWS, add_to_legend, axes_or_new, check_level, model_with, text_of
+from ..parameters import check_level
+from .drawing import GUIDE, MOST_NAMED, MOST_ROWS, add_to_legend, axes_or_new, model_with, text_of
 
 
 def coefficients(model: Any, terms: Any = None, *, level: float = 0.95, ax: Axes | None = None) -> Axes:

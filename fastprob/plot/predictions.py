@@ -10,9 +10,9 @@ from ..data.containers import Array, as_frame
 from ..data.grouping import Grouping
 from ..data.keys import key_columns
 from ..data.numeric import numeric
-from ..estimator import check_number
+from ..parameters import check_level, check_number
 from ..pipelines import as_final_step_sees
-from .drawing import GUIDE, MOST_NAMED, add_to_legend, axes_or_new, check_level, model_with, text_of
+from .drawing import GUIDE, MOST_NAMED, add_to_legend, axes_or_new, model_with, text_of
 
 
 def predictive_band(

@@ -13,8 +13,9 @@ from fastprob_kernels.status import RANK
 from ..data.batch import Batch
 from ..data.containers import Array
 from ..data.schema import Schema
-from ..estimator import LinearModel, Unseen
+from ..estimator import LinearModel
 from ..fit import Fit
+from ..parameters import Unseen
 from .frame import Frame
 from .population import LearnedPrior, Population
 

@@ -18,6 +18,7 @@ from ..data.grouping import Grouping
 from ..data.numeric import Numeric, check_values, numeric
 from ..linear.fit import LeastSquaresFit, solve
 from ..moments import MomentQueries
+from ..parameters import check_fit_intercept
 from ..status import FitWarning
 from .windows import Windows
 
@@ -113,8 +114,7 @@ def rolling_regression(
     batch = Batch(SimpleNamespace(missing=missing), X, {"y": y, "by": by, "time": time}, None, True, flat=True)
     if batch.y is None:
         raise ValueError("rolling_regression needs y.")
-    if fit_intercept not in (True, False):
-        raise ValueError(f"fit_intercept must be True or False, not {fit_intercept!r}.")
+    check_fit_intercept(fit_intercept)
     outputs, centred = batch.read_outputs(first=True), bool(fit_intercept)
     windows = Windows(batch, window, decay, half_life)
     features = batch.schema.features

@@ -19,7 +19,7 @@ from ..glm.likelihood import Likelihood
 from ..glm.observations import Observations
 from ..linear.elastic import SparseFit
 from ..linear.fit import LeastSquaresFit, reduce_and_solve
-from ..storage import require
+from ..soundness import require
 from .basis import LEAST_EIGENVALUE, Basis, Contrasts, levels_from_first
 from .choice import has_few_rows, has_room_for_gram
 from .coordinates import Columns

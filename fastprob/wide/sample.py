@@ -16,7 +16,7 @@ from ..data.numeric import Numeric, check_values, numeric
 from ..data.schema import Schema
 from ..forgetting import UndefinedError
 from ..rows import Rows
-from ..storage import require
+from ..soundness import require
 from .choice import has_room_for_gram
 from .matrix import Matrix, NeedsGramError
 

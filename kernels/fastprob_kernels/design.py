@@ -11,9 +11,9 @@ from .simd import Vector, absolute, largest, load, maximum, splat, sqrt, store, 
 from .statistic import MEAN, WEIGHT, unpack
 from .systems import System, clear, clear_row, copy_row, entry, gather, new_system, row_dot, set_entry, stretch
 from .triangular import absorb, column_norms, growth, solve, solve_transposed
+from .vecmath import ROUNDING
 
 RANK_TOLERANCE = 1e-12
-ROUNDING = 2.0**-52  # of a value, relative to its size
 _SUSPECT_GROWTH = 1e7  # leaves room for `growth` to underestimate
 _FLOOR = 2.0**-60  # keeps a singular factor's inverse finite, and is lost in rounding beside anything else
 

@@ -10,8 +10,9 @@ import numpy as np
 
 from .compiler import Floats1, Floats2, GivenFloats2, GivenFloats3, Indices, Ints1, Ints2, helper, inline, kernel
 from .host import LANES
+from .reader import HEIGHT, Reader, new_reader, read, screen, set_frame
 from .simd import Vector, counting_from, fma, load, prefetch, scratch, splat, store, total, where
-from .source import HEIGHT, WIDTH, Reader, is_plain, new_reader, read, screen, set_frame
+from .source import WIDTH, is_plain
 
 # Four vectors of rows go through the arithmetic together, so that no sum waits for its own last step.
 Block: TypeAlias = tuple[Vector, Vector, Vector, Vector]

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from .compiler import Floats1, Floats2, Floats3, GivenFloats2, Indices, Ints1, Ints2, helper, inline, kernel
 from .host import LANES
+from .reader import HEIGHT, Reader, new_reader, read, set_frame
 from .simd import fma, load, scratch, splat, store
-from .source import HEIGHT, WIDTH, Reader, new_reader, read, set_frame
+from .source import WIDTH
 from .systems import clear, get, put
 
 Starts: TypeAlias = Annotated[NDArray[np.int64], types.Array(types.int64, 1, "C", readonly=True)]

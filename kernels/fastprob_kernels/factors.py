@@ -9,8 +9,9 @@ from .compiler import Flags1, Floats2, GivenFloats2, Indices, Ints1, Ints2, allo
 from .host import LANES
 from .lanes import LaneReader, new_lane_reader, read_lanes
 from .moments import tally, weigh
+from .reader import HEIGHT, new_reader, read, set_frame
 from .simd import Vector, absolute, largest, load, scratch, splat, sqrt, store, total, where
-from .source import HEIGHT, WEIGHTED, WIDTH, new_reader, read, set_frame
+from .source import WEIGHTED, WIDTH
 from .statistic import COUNT, LOG_WEIGHT, MEAN, WEIGHT, body, copy_record, merge_means, pack, unpack
 from .systems import System, clear, entry, gather, get, in_lane, models_in, new_system, put, set_entry, system_kernel
 from .triangular import absorb, cholesky, growth

@@ -10,8 +10,9 @@ import numpy as np
 
 from .compiler import Floats2, Floats3, Indices, Ints1, Ints2, allocator, helper, inline
 from .host import LANES
+from .reader import HEIGHT, Reader, new_reader, read
 from .simd import load, scratch, store, where
-from .source import HEIGHT, WIDTH, Reader, new_reader, read
+from .source import WIDTH
 from .tiles import transpose_tile
 
 DEPTH = HEIGHT // LANES  # rows in a block

@@ -61,11 +61,9 @@ def factorise_and_solve(
     """The usual case in one step: `factorise`, and solve with an intercept. Returns how many are left pending."""
     features = solutions.shape[2] - 2
     table = solutions.reshape(len(solutions), solutions.shape[1] * (features + 2))
-    factor, penalised, work = (
-        new_system(layout, width, width),
-        new_system(layout, width, width),
-        new_system(layout, WORK_ROWS, width),
-    )
+    factor = new_system(layout, width, width)
+    penalised = new_system(layout, width, width)
+    work = new_system(layout, WORK_ROWS, width)
     pending = 0
     for first in range(0, len(records), models_in(layout)):
         unpack(records, first, width, 1.0, factor)

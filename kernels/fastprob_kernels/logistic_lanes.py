@@ -16,8 +16,9 @@ from .host import LANES
 from .lanes import DEPTH, LaneReader, new_lane_reader, positions, read_lanes
 from .newton_ends import finish
 from .newton_state import ORIGIN, POINT, PROGRESS, SCALE, Fit
+from .reader import HEIGHT
 from .simd import Vector, absolute, fma, largest, load, maximum, minimum, scratch, splat, sqrt, store, total, where
-from .source import HEIGHT, WEIGHTED, WIDTH
+from .source import WEIGHTED, WIDTH
 from .status import OK, STATUS
 from .systems import System, clear, copy_row, get, in_lane, put, row_dot
 from .triangular import cholesky, growth, solve, solve_transposed
@@ -91,10 +92,8 @@ def _weigh(panel: Floats2, count: int, features: int, weighted: bool, state: Sys
         if weighted:
             loss, root = loss + log1p(excess), sqrt(weight)
         else:  # the product of all the 1 + excess, less one
-            product, root = (
-                fma(product + 1.0, where(weight > 0.0, excess, 0.0), product),
-                where(weight > 0.0, root_unit, 0.0),
-            )
+            product = fma(product + 1.0, where(weight > 0.0, excess, 0.0), product)
+            root = where(weight > 0.0, root_unit, 0.0)
         losses = fma(weight, loss, losses)
         store(work, 0, r, deviation * root)
         store(work, pulls, r, weight * residual)
@@ -117,11 +116,9 @@ def _make_pass(space: LaneReader, longest: int, joined: bool, state: System, wor
             level += load(work, terms, r)
         store(state, _GRADIENT, 0, level)
         for j in range(0, features, 2):  # the second may be y, and is then scrap
-            first, second, other = (
-                load(state, _GRADIENT, j + 1),
-                load(state, _GRADIENT, j + 2),
-                j + 2 + (j + 2 == terms),
-            )
+            first = load(state, _GRADIENT, j + 1)
+            second = load(state, _GRADIENT, j + 2)
+            other = j + 2 + (j + 2 == terms)
             for r in range(0, count, LANES):
                 x, next_x, pull, root = load(panel, j, r), load(panel, j + 1, r), load(work, terms, r), load(work, 0, r)
                 first, second = fma(x, pull, first), fma(next_x, pull, second)

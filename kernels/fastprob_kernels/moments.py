@@ -1,30 +1,30 @@
 """Weighted means and covariances: one pass over the rows, and the merge of two results."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from .compiler import Floats1, Floats2, GivenFloats2, Indices, Ints1, Ints2, helper, inline, kernel
+from .compiler import (
+    Floats1,
+    Floats2,
+    GivenFloats2,
+    Indices,
+    Ints1,
+    Ints2,
+    allocator,
+    helper,
+    inline,
+    kernel,
+    variant_kernel,
+)
 from .gram import add_gram, dot
 from .host import LANES
+from .reader import HEIGHT, ORIGIN, Reader, apply_frame, frame_on_row, new_reader, read, read_as, screen, set_frame
 from .simd import load, prefetch, scratch, splat, sqrt, store, total, where
-from .source import (
-    DROP,
-    HEIGHT,
-    ORIGIN,
-    WEIGHTED,
-    WIDTH,
-    Reader,
-    apply_frame,
-    frame_on_row,
-    is_plain,
-    new_reader,
-    read,
-    read_as,
-    screen,
-    set_frame,
-)
+from .source import DROP, WEIGHTED, WIDTH, is_plain
 from .statistic import COUNT, LOG_WEIGHT, MEAN, WEIGHT, body, copy_record, merge_means
+from .strips import Strips, multiply_in_strips, new_strips
 from .systems import clear, get
 from .vecmath import log, two_sum
 
@@ -103,6 +103,17 @@ def _accumulate(reader: Reader, start: int, stop: int, framed: bool, gram: Float
 
 
 @inline
+def _accumulate_in_strips(
+    reader: Reader, strips: Strips, start: int, stop: int, framed: bool, gram: Floats2, record: Floats1
+) -> float:
+    if not framed:
+        frame_on_row(reader, start)
+    multiply_in_strips(strips, reader.source, start, stop, reader.frame, gram)
+    record[COUNT], record[WEIGHT], record[LOG_WEIGHT] = stop - start, stop - start, 0.0
+    return float(stop - start)
+
+
+@inline
 def _centre(frame: Floats2, gram: Floats2, width: int, weight: float, record: Floats1) -> tuple[bool, bool]:
     """Turn products about the origin into the record. Returns: is it finite, and was the origin close enough?"""
     inverse, at, probe, close, full = 1.0 / weight, body(width), 0.0 * weight, True, len(gram) > width
@@ -146,7 +157,7 @@ def merge_moments(targets: Ints1, others: GivenFloats2, records: Floats2, width:
 
 
 @helper
-def _reduce(starts: Ints1, stops: Ints1, records: Floats2, reader: Reader, gram: Floats2) -> int:
+def _reduce(starts: Ints1, stops: Ints1, records: Floats2, reader: Reader, strips: Any, gram: Floats2) -> int:
     width, failed = reader.source[0, WIDTH], 0
     for span in range(len(starts)):
         record, start, stop = records[span], starts[span], stops[span]
@@ -154,7 +165,10 @@ def _reduce(starts: Ints1, stops: Ints1, records: Floats2, reader: Reader, gram:
         end = start + 32 if stop - start > 512 else stop
         framed, retried = False, False
         while True:
-            weight = _accumulate(reader, start, end, framed, gram, record)
+            if strips is None:
+                weight = _accumulate(reader, start, end, framed, gram, record)
+            else:
+                weight = _accumulate_in_strips(reader, strips, start, end, framed, gram, record)
             finite, close = _centre(reader.frame, gram, width, weight, record)
             if end == stop and (close or retried or not finite):
                 break
@@ -170,12 +184,18 @@ def _reduce(starts: Ints1, stops: Ints1, records: Floats2, reader: Reader, gram:
     return failed
 
 
-@kernel
-def reduce_moments(starts: Ints1, stops: Ints1, records: Floats2, source: Ints2, order: Indices) -> int:
+@allocator
+def _strips_if(wanted: bool | None, source: Ints2) -> Strips | None:
+    return None if wanted is None else new_strips(source)
+
+
+@variant_kernel(None, True)
+def reduce_moments(starts: Ints1, stops: Ints1, records: Floats2, in_strips: Any, source: Ints2, order: Indices) -> int:
     """The record of each span of positions. Returns how many have a NaN count: bad input, or sums that overflow."""
     width = source[0, WIDTH]
     diagonal = width > 1 and records.shape[1] == body(width) + width
-    return _reduce(starts, stops, records, new_reader(source, order), scratch(2 if diagonal else width + 1, width))
+    gram = scratch(2 if diagonal else width + 1, width)
+    return _reduce(starts, stops, records, new_reader(source, order), _strips_if(in_strips, source), gram)
 
 
 @kernel

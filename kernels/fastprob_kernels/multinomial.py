@@ -9,7 +9,7 @@ import numpy as np
 from .compiler import Floats1, Floats2, Ints1, helper, inline
 from .gram import add_gram, dot
 from .host import LANES
-from .newton_pass import leverage, predict_panel, raise_total
+from .newton_pass import predict_panel
 from .newton_state import (
     FIRMNESS,
     FIT_LOSS,
@@ -25,6 +25,7 @@ from .newton_state import (
     WRONG,
     Fit,
 )
+from .newton_weights import leverage, raise_total
 from .simd import Vector, absolute, fma, load, maximum, prefetch, splat, sqrt, store, total, where
 from .systems import clear
 from .triangular import absorb

@@ -44,8 +44,9 @@ from .newton_state import (
     count_terms,
 )
 from .newton_step import advance
+from .reader import HEIGHT, Reader, new_reader, read, set_frame
 from .simd import prefetch, scratch
-from .source import HEIGHT, WEIGHTED, Reader, new_reader, read, set_frame
+from .source import WEIGHTED
 
 _THRIFTY_TERMS = 40  # from here, a fit in cache gains by reusing its curvature
 

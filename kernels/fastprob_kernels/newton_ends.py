@@ -8,6 +8,7 @@ import numpy as np
 from .compiler import Floats1, Floats2, Floats3, Ints1, Ints2, helper, inline
 from .families import BINOMIAL, GAMMA, GAUSSIAN, INVERSE_GAUSSIAN, NEGATIVE_BINOMIAL, STUDENT, has_shape
 from .links import IDENTITY, INVERSE, LOGIT, PROBIT, starting_eta
+from .newton_direction import try_step
 from .newton_state import (
     BASE,
     DONE,
@@ -28,7 +29,7 @@ from .newton_state import (
     Fit,
     Problem,
 )
-from .newton_step import forget, switch_to_firth, try_step
+from .newton_step import forget, switch_to_firth
 from .simd import splat
 from .statistic import COUNT, LOG_WEIGHT, MEAN, WEIGHT, body, position
 from .status import EMPTY, ITERATIONS, NOT_CONVERGED, RANK, STATUS

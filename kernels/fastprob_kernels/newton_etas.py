@@ -6,10 +6,12 @@ The fit that it is given stands in for the real one, and has one feature: the ro
 from typing import Any
 
 from .compiler import Floats1, Floats2, Floats3, Indices, Ints1, Ints2, helper, variant_kernel
-from .newton_pass import new_work, start_pass, weigh_panel
+from .newton_pass import new_work, start_pass
 from .newton_state import Fit, Progresses
+from .newton_weights import weigh_panel
+from .reader import HEIGHT, Reader, new_reader, read
 from .simd import padded
-from .source import HEIGHT, WEIGHTED, WIDTH, Reader, new_reader, read
+from .source import WEIGHTED, WIDTH
 from .systems import get, put
 
 
@@ -54,11 +56,9 @@ def weigh_etas(
     order: Indices,
 ) -> int:
     """Replace each row's eta by its pull, and the step's change in it by its curvature."""
-    fit, reader, work = (
-        Fit(progresses[0], vectors, factor, len(factor)),
-        new_reader(source, order),
-        new_work(len(factor), 1),
-    )
+    fit = Fit(progresses[0], vectors, factor, len(factor))
+    reader = new_reader(source, order)
+    work = new_work(len(factor), 1)
     for span in range(len(starts)):
         _weigh_span(fit, reader, (starts[span], stops[span]), (etas, changes), work, families, sums[span], totals[span])
     return 0

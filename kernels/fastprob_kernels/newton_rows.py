@@ -9,24 +9,11 @@ import numpy as np
 
 from .compiler import Floats1, Floats2, Indices, Ints1, Ints2, allocator, helper, inline
 from .host import LANES
-from .newton_pass import weigh_panel
 from .newton_state import ORIGIN, POINT, SCALE, STEP, Fit
+from .newton_weights import weigh_panel
+from .reader import HEIGHT, Reader, new_reader, read
 from .simd import column_at, fma, load, padded, prefetch, scratch, splat, store, total
-from .source import (
-    BASE,
-    CHUNKS,
-    CODE,
-    COLUMN_STEP,
-    COLUMNS,
-    DROP,
-    HEIGHT,
-    ROW_STEP,
-    WEIGHTED,
-    WIDTH,
-    Reader,
-    new_reader,
-    read,
-)
+from .source import BASE, CHUNKS, CODE, COLUMN_STEP, COLUMNS, DROP, ROW_STEP, WEIGHTED, WIDTH
 from .systems import clear_row, put
 from .tiles import fetch_vector
 
@@ -123,10 +110,8 @@ def add_rows(
     for at in range(padded(features)):
         column, own = column_at(features, at)
         j = column + 1
-        table[_POINT, at], table[_STEP, at] = (
-            vectors[POINT, j] * vectors[SCALE, j] * own,
-            vectors[STEP, j] * vectors[SCALE, j] * own,
-        )
+        table[_POINT, at] = vectors[POINT, j] * vectors[SCALE, j] * own
+        table[_STEP, at] = vectors[STEP, j] * vectors[SCALE, j] * own
         level, rise = level - table[_POINT, at] * vectors[ORIGIN, j], rise - table[_STEP, at] * vectors[ORIGIN, j]
     clear_row(table, _SUM, features)
     for first in range(start, stop, HEIGHT):

@@ -10,11 +10,12 @@ import numpy as np
 from .compiler import Floats1, Floats2, helper, inline
 from .families import STUDENT, has_shape
 from .gram import dot
-from .l1 import COEFFICIENTS, THRESHOLDS, L1Space, solve_l1
+from .l1 import L1Space
+from .newton_direction import choose_step, scale_step, shorten_step, try_step
+from .newton_plan import LEAST_GAIN, plan_precisely, plan_roughly
 from .newton_prior import SAFE_GROWTH, factorise, prior_energy, prior_ignores_step
 from .newton_state import (
     BASE,
-    CHANGES,
     CURVATURE,
     DONE,
     FIRMNESS,
@@ -28,8 +29,6 @@ from .newton_state import (
     INFORMATION,
     LEVERAGE,
     LOSS,
-    MEMORY,
-    MIXTURE,
     MOVE,
     NORMS,
     ORIGIN,
@@ -38,34 +37,17 @@ from .newton_state import (
     ROWS,
     SCALE,
     SHAPE_BEND,
-    SLOPE,
-    SPARE,
     STEP,
-    STEPS,
-    THRESHOLD,
     WEIGHTS,
     WRONG,
     Fit,
     Holds,
 )
 from .status import NOT_CONVERGED, SEPARATED
-from .systems import add_row, clear_row, copy_row
-from .triangular import solve, solve_transposed
+from .systems import clear_row, copy_row
+from .vecmath import ROUNDING
 
-# A step that moves eta by m, under a curvature that is `drift` out of date, leaves an error below about m * drift.
-_SETTLED, _ROUGHLY_SETTLED = 4e-6, 0.1
-# The most that the step after a precise fit's last pass may move eta. Among very many rows, most move far less; and
-# under a natural link that step is Newton's, which leaves only the square of its size.
-_PRECISE, _AMONG_MANY, _AMONG_MANY_BY_NEWTON = 1e-7, 2e-6, 1e-4
-_LEAST_GAIN = 0.005  # of a step along a tail
-_EPSILON = 2.0**-52
 _UNKNOWN = 1e300  # the objective at a BASE that no pass has seen: any finite one is better
-
-
-@inline
-def try_step(fit: Fit) -> None:
-    copy_row(fit.vectors, POINT, 1.0, fit.vectors, BASE, fit.width)
-    add_row(fit.vectors, POINT, 1.0, fit.vectors, STEP, 0, fit.width)
 
 
 @helper
@@ -120,152 +102,17 @@ def _set_shape_curvature(fit: Fit, sums: Floats2, totals: Floats1) -> None:
     sums[width - 1, width - 1] = math.sqrt(curvature) if progress.by_qr else curvature
 
 
-@helper
-def _choose_sparse_step(fit: Fit, sums: Floats2, space: L1Space) -> None:
-    """To the minimum of the quadratic plus the L1 term. That is a lasso, posed in `sums` with a column to spare."""
-    progress, vectors, factor, width = fit
-    copy_row(vectors, BASE, 1.0, vectors, POINT, width)
-    copy_row(vectors, SLOPE, 1.0, sums, width, width)
-    solve_transposed(factor, width, vectors, SLOPE, SPARE)
-    for i in range(width):
-        copy_row(sums, i, 1.0, factor, i, width)
-        sums[i, width] = vectors[SPARE, i] + dot(factor, i, vectors, BASE, width)
-        space.work[COEFFICIENTS, i], space.work[THRESHOLDS, i] = vectors[BASE, i], vectors[THRESHOLD, i]
-    solve_l1(space, sums, width, width, 100)
-    for i in range(width):
-        vectors[STEP, i] = space.work[COEFFICIENTS, i] - vectors[BASE, i]
-    progress.fall = 0.0
-    for i in range(width):
-        progress.fall += dot(factor, i, vectors, STEP, width) ** 2
-
-
-@inline
-def _choose_smooth_step(fit: Fit, sums: Floats2, remember: bool) -> None:
-    """By L-BFGS on top of the factor."""
-    progress, vectors, factor, width = fit
-    if remember:
-        # Powell's damping: where the objective is flat or bends the wrong way, steps grow fivefold, not without end.
-        left = dot(vectors, STEP, sums, width, width)
-        damping = 0.8 * progress.fall / left if left > 0.8 * progress.fall else 1.0
-        add_row(vectors, SLOPE, -damping, sums, width, 0, width)
-        curvature = dot(vectors, STEP, vectors, SLOPE, width)
-        if curvature > 0.0:
-            slot, size = progress.pairs % MEMORY, 1.0 / math.sqrt(curvature)
-            copy_row(vectors, STEPS + slot, size, vectors, STEP, width)
-            copy_row(vectors, CHANGES + slot, size, vectors, SLOPE, width)
-            progress.pairs += 1
-    else:
-        progress.pairs = 0
-    copy_row(vectors, BASE, 1.0, vectors, POINT, width)
-    copy_row(vectors, SLOPE, 1.0, sums, width, width)
-    copy_row(vectors, SPARE, 1.0, sums, width, width)
-    oldest = max(progress.pairs - MEMORY, 0)
-    for pair in range(progress.pairs - 1, oldest - 1, -1):
-        slot = pair % MEMORY
-        vectors[MIXTURE, slot] = dot(vectors, STEPS + slot, vectors, SPARE, width)
-        add_row(vectors, SPARE, -vectors[MIXTURE, slot], vectors, CHANGES + slot, 0, width)
-    solve_transposed(factor, width, vectors, SPARE, STEP)
-    solve(factor, width, vectors, STEP)
-    for pair in range(oldest, progress.pairs):
-        slot = pair % MEMORY
-        share = vectors[MIXTURE, slot] - dot(vectors, CHANGES + slot, vectors, STEP, width)
-        add_row(vectors, STEP, share, vectors, STEPS + slot, 0, width)
-    progress.fall = abs(dot(vectors, STEP, vectors, SLOPE, width))
-
-
-@helper
-def _choose_step(fit: Fit, sums: Floats2, remember: bool, lasso: L1Space | None) -> float:
-    """Move BASE to POINT, set STEP, and return the Newton decrement."""
-    if lasso is None:
-        _choose_smooth_step(fit, sums, remember)
-    else:
-        _choose_sparse_step(fit, sums, L1Space(lasso.columns, lasso.work, lasso.active))
-    try_step(fit)
-    fit.progress.cut = False
-    return math.sqrt(fit.progress.fall)
-
-
 @inline
 def _separates(fit: Fit, holds: Holds, totals: Floats1) -> bool:
     """Does the point classify every row, or did the step help some rows and harm none? Either proves it."""
     if totals[WRONG] < -1e-6 and not holds.priors.shape[1]:
         return True
-    if totals[GAIN] <= _LEAST_GAIN:
+    if totals[GAIN] <= LEAST_GAIN:
         return False
     slack = 1e-12 * totals[GAIN]
     for j in range(1, fit.width):  # rounding of values far from zero can break a tie by this much
-        slack += 4.0 * _EPSILON * abs(fit.vectors[ORIGIN, j] * fit.vectors[SCALE, j] * fit.vectors[STEP, j])
+        slack += 4.0 * ROUNDING * abs(fit.vectors[ORIGIN, j] * fit.vectors[SCALE, j] * fit.vectors[STEP, j])
     return bool(totals[HARM] <= min(slack, 1e-3 * totals[GAIN])) and prior_ignores_step(fit, holds)
-
-
-@inline
-def _plan_roughly(fit: Fit, move: float, drift: float, decrement: float) -> int:
-    """The next request, for a fit whose last curvature may be one short step old.
-
-    A gradient costs a fraction of a curvature, so a thrifty fit keeps its factor for as long as that pays.
-    """
-    progress = fit.progress
-    settled = _ROUGHLY_SETTLED if progress.trial else _SETTLED
-    rate = decrement / progress.decrement if progress.decrement else 0.0
-    if progress.trial:  # a slow rate may be a crawl along a tail, whose steps can be short
-        if (move * rate <= settled and 0.0 < rate < 0.3 and progress.drift <= settled) or move * drift < 1e-6:
-            return DONE
-    elif move * drift <= settled and progress.drift <= settled:
-        return DONE
-    if not progress.thrifty:
-        return CURVATURE
-    if progress.decrement == np.inf:
-        return GRADIENT if progress.borrowed and not progress.trial else CURVATURE
-    coming = move * rate
-    if progress.borrowed:
-        return GRADIENT if rate < 0.5 and coming * rate > math.sqrt(settled) else CURVATURE
-    drift = progress.drift + coming
-    return GRADIENT if drift < settled or (drift < 0.3 and coming * drift > 0.5 * settled) else CURVATURE
-
-
-@inline
-def _plan_precisely(fit: Fit, totals: Floats1, move: float, decrement: float) -> int:
-    """The next request, for a fit that must end on the expected information, taken at the answer."""
-    progress, request = fit.progress, fit.progress.request
-    rate = decrement / progress.decrement if progress.decrement else 0.0
-    coming = max(move * rate, decrement / math.sqrt(totals[FIRMNESS]))
-    tolerance = _PRECISE if not progress.thrifty else _AMONG_MANY_BY_NEWTON if progress.natural else _AMONG_MANY
-    tolerance = max(tolerance, 100.0 * _EPSILON * progress.condition)
-    # Rows far along a tail add nothing to the decrement, so only their margins show that they are still moving.
-    settled = coming <= tolerance and not (progress.may_separate and totals[GAIN] > _LEAST_GAIN)
-    if settled and (request == INFORMATION or (request == CURVATURE and progress.natural)):
-        return DONE
-    newtons = request != GRADIENT if progress.natural else request == CURVATURE and not totals[INEXACT] > 0.0
-    if coming * min(coming if newtons else rate or 1.0, 1.0) <= tolerance:
-        return INFORMATION
-    fresh = progress.borrowed or progress.drift + coming < 0.3
-    return GRADIENT if progress.thrifty and rate < 0.25 and fresh else CURVATURE
-
-
-@helper
-def _scale_step(fit: Fit, factor: float) -> None:
-    progress = fit.progress
-    copy_row(fit.vectors, STEP, factor, fit.vectors, STEP, fit.width)
-    progress.request, progress.drift, progress.cut, progress.fall = CURVATURE, np.inf, True, factor * progress.fall
-    try_step(fit)
-
-
-@inline
-def _shorten_step(fit: Fit, sums: Floats2, objective: float, move: float) -> None:
-    """Cut to where the tangents at the step's two ends meet. That halves a mild overshoot, and tames a wild one.
-
-    They say nothing where the objective is not convex, or grows exponentially, so the size of the move bounds the cut.
-    """
-    progress, vectors, _, width = fit
-    rise = -dot(sums, width, vectors, STEP, width)
-    cut = (progress.objective - objective + rise) / (progress.fall + rise)
-    if progress.firth or not move < np.inf:
-        cut = 0.5
-    elif -1e-6 < cut < 0.5 and not progress.sparse:
-        cut = max(cut, min(0.1, 0.1 / move if progress.natural else 0.3 / math.sqrt(move)))
-    else:
-        cut = min(0.5, 3.0 / math.sqrt(move))
-    _scale_step(fit, cut)
 
 
 @inline
@@ -306,7 +153,7 @@ def _take_guess(fit: Fit, sums: Floats2, sound: bool, lasso: L1Space | None) -> 
     forget(fit)
     if sound:
         _keep_factor(fit, sums)
-        _choose_step(fit, sums, False, lasso)
+        choose_step(fit, sums, False, lasso)
         progress.objective, progress.cut = _UNKNOWN, True
 
 
@@ -314,9 +161,9 @@ def _take_guess(fit: Fit, sums: Floats2, sound: bool, lasso: L1Space | None) -> 
 def _advance_firth(fit: Fit, sums: Floats2, move: float, lasso: L1Space | None) -> None:
     progress = fit.progress
     if progress.request == LEVERAGE:
-        _choose_step(fit, sums, not progress.cut and progress.fall * progress.mass < 0.03, lasso)
+        choose_step(fit, sums, not progress.cut and progress.fall * progress.mass < 0.03, lasso)
         progress.request = CURVATURE
-    elif not progress.cut and move < max(1e-8, 100.0 * _EPSILON * progress.condition):
+    elif not progress.cut and move < max(1e-8, 100.0 * ROUNDING * progress.condition):
         progress.request = DONE
     elif progress.passes >= progress.limit:
         progress.status, progress.request = NOT_CONVERGED, DONE
@@ -336,11 +183,11 @@ def _advance_newton(
     in_tail = progress.passes > 5 and totals[HARM] < 1e-3 * totals[GAIN]
     crawling = in_tail and not progress.cut and totals[GAIN] > 0.9
     inexact = not (progress.natural or in_tail) and move < 1.0 and (totals[INEXACT] > 0.0 or request == INFORMATION)
-    decrement = _choose_step(fit, sums, not progress.cut and (request == GRADIENT or inexact), lasso)
+    decrement = choose_step(fit, sums, not progress.cut and (request == GRADIENT or inexact), lasso)
     if progress.precise and not progress.trial:
-        following = _plan_precisely(fit, totals, move, decrement)
+        following = plan_precisely(fit, totals, move, decrement)
     else:
-        following = _plan_roughly(fit, move, drift, decrement)
+        following = plan_roughly(fit, move, drift, decrement)
     if following == DONE:
         # The last step is too short to need a pass of its own. The objective falls by what its quadratic says.
         if progress.free_shape:  # the rows' losses hold for the shape that they were taken at
@@ -351,7 +198,7 @@ def _advance_newton(
     elif progress.passes >= progress.limit:
         _give_up(fit)
     elif crawling and 0.55 < decrement / progress.decrement < 0.66:
-        _scale_step(fit, 6.0)
+        scale_step(fit, 6.0)
     else:
         progress.request, progress.decrement = following, decrement
 
@@ -391,7 +238,7 @@ def advance(fit: Fit, holds: Holds, sums: Floats2, totals: Floats1, work: Floats
         if not (better and sound):
             if progress.objective == np.inf or progress.passes >= progress.limit:
                 return _give_up(fit)
-            return _shorten_step(fit, sums, objective, move)
+            return shorten_step(fit, sums, objective, move)
         progress.objective, progress.recentred, progress.rows = objective, 0, totals[ROWS]
         progress.loss, progress.pearson, progress.weights = totals[FIT_LOSS], totals[PEARSON], totals[WEIGHTS]
 

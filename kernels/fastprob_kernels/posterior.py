@@ -10,8 +10,9 @@ import numpy as np
 
 from .compiler import Floats1, Floats2, Floats3, GivenFloats2, Indices, Ints1, Ints2, helper, kernel
 from .host import LANES
+from .reader import HEIGHT, new_reader, read
 from .simd import fma, load, scratch, splat, store
-from .source import HEIGHT, WIDTH, new_reader, read
+from .source import WIDTH
 from .statistic import COUNT, LOG_WEIGHT, MEAN, WEIGHT, body, merge_means, pack, position, unpack
 from .systems import clear, get, put
 from .triangular import absorb

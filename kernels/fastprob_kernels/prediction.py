@@ -6,23 +6,9 @@ import numpy as np
 
 from .compiler import Floats1, Floats2, GivenFloats2, GivenFloats3, Indices, Ints1, Ints2, helper, inline, kernel
 from .host import LANES
+from .reader import HEIGHT, ORIGIN, Reader, new_reader, read, screen, set_frame
 from .simd import absolute, column_at, fma, load, padded, prefetch, scratch, splat, store, total, where
-from .source import (
-    BASE,
-    CODE,
-    COLUMN_STEP,
-    HEIGHT,
-    ORIGIN,
-    ROW_STEP,
-    TERMS,
-    WIDTH,
-    Reader,
-    is_plain,
-    new_reader,
-    read,
-    screen,
-    set_frame,
-)
+from .source import BASE, CODE, COLUMN_STEP, ROW_STEP, TERMS, WIDTH, is_plain
 from .statistic import MEAN
 from .systems import add_row, clear, put
 from .tiles import fetch_vector
@@ -82,14 +68,10 @@ def _from_rows(source: Ints2, at: int, count: int, table: Floats2, output: int, 
             place, means, slopes = min(j, width - LANES) * 8, load(table, 0, j), load(table, 1 + output, j)
             for line in range(0, 32 * LANES, 64):
                 prefetch(a + ahead + 32 * j + line)
-            of_a, of_b = (
-                fma(fetch_vector(a + place, 0) - means, slopes, of_a),
-                fma(fetch_vector(b + place, 0) - means, slopes, of_b),
-            )
-            of_c, of_d = (
-                fma(fetch_vector(c + place, 0) - means, slopes, of_c),
-                fma(fetch_vector(d + place, 0) - means, slopes, of_d),
-            )
+            of_a = fma(fetch_vector(a + place, 0) - means, slopes, of_a)
+            of_b = fma(fetch_vector(b + place, 0) - means, slopes, of_b)
+            of_c = fma(fetch_vector(c + place, 0) - means, slopes, of_c)
+            of_d = fma(fetch_vector(d + place, 0) - means, slopes, of_d)
         put(sums, 0, r, 0, total(of_a) + level)
         put(sums, 0, r + 1, 0, total(of_b) + level)
         put(sums, 0, r + 2, 0, total(of_c) + level)

@@ -5,8 +5,9 @@ import numpy as np
 from .compiler import Flags1, Floats3, GivenFloats2, Indices, Ints1, Ints2, inline, kernel
 from .design import CENTRE, LEFT, NORMS, RIGHT, new_design, prepare
 from .host import LANES
+from .reader import HEIGHT, new_reader, read
 from .simd import Vector, fma, load, scratch, splat, store, total
-from .source import HEIGHT, WIDTH, new_reader, read
+from .source import WIDTH
 from .statistic import MEAN, WEIGHT
 from .systems import System, clear, get, in_lane, models_in, put, system_kernel
 from .triangular import solve, solve_transposed
@@ -61,10 +62,8 @@ def residual_sums(
                         store(partial, output, a, sum_high)
                         store(partial, output, b, fma(x, low, sum_low))
         for output in range(outputs):
-            level_high, level_low = (
-                load(partial, output, features * LANES),
-                load(partial, output, (terms + features) * LANES),
-            )
+            level_high = load(partial, output, features * LANES)
+            level_low = load(partial, output, (terms + features) * LANES)
             for j in range(terms):
                 mean = records[group, MEAN + j] if centred and j < features else 0.0
                 high, low = load(partial, output, j * LANES), load(partial, output, (terms + j) * LANES)

@@ -21,8 +21,8 @@ from .gram import add_gram
 from .host import LANES
 from .links import mean_at
 from .newton_state import Problem, ProblemType
+from .reader import HEIGHT, new_reader, read, set_frame
 from .simd import fma, load, scratch, splat, sqrt, store, total, where
-from .source import HEIGHT, new_reader, read, set_frame
 from .statistic import MEAN, WEIGHT
 from .systems import clear
 

@@ -7,8 +7,9 @@ import numpy as np
 from .compiler import Floats1, Floats2, Indices, Ints1, Ints2, helper, inline, kernel
 from .families import BINOMIAL, GAMMA, GAUSSIAN, INVERSE_GAUSSIAN, NEGATIVE_BINOMIAL, least_loss
 from .host import LANES
+from .reader import HEIGHT, new_reader, read
 from .simd import fma, load, splat, total, where
-from .source import HEIGHT, WEIGHTED, new_reader, read
+from .source import WEIGHTED
 from .special import factorial_excess, gamma_excess
 from .vecmath import log
 

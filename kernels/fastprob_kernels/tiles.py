@@ -30,7 +30,7 @@ from .simd import (
 DTYPES = tuple(np.dtype(name) for name in ("f8", "f4", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1"))
 
 
-def _switch(builder: Builder, selector: Value, cases: Sequence[Any], emit: Callable[[Any], None]) -> None:
+def switch(builder: Builder, selector: Value, cases: Sequence[Any], emit: Callable[[Any], None]) -> None:
     """Run emit(cases[selector])."""
     blocks = [builder.append_basic_block() for _ in cases]
     end = builder.append_basic_block()
@@ -59,7 +59,7 @@ def _fetch(builder: Builder, locations: Sequence[Value], code: Value, kind: Any)
         with usual:
             convert(DTYPES[0])
         with other:
-            _switch(builder, builder.sub(code, I64(1)), DTYPES[1:], convert)
+            switch(builder, builder.sub(code, I64(1)), DTYPES[1:], convert)
     return [builder.load(result) for result in results]
 
 
@@ -187,4 +187,4 @@ def product_tile(builder: Builder, kind: Value, across: Value, *arguments: Any) 
     """
     shapes = [(kind > 0, kind == 2, columns) for kind in range(3) for columns in range(1, TILE + 2)]
     shape = builder.add(builder.mul(kind, I64(TILE + 1)), builder.sub(across, I64(1)))
-    _switch(builder, shape, shapes, lambda shape: _product_loop(builder, arguments, *shape))
+    switch(builder, shape, shapes, lambda shape: _product_loop(builder, arguments, *shape))

@@ -5,8 +5,9 @@ import numpy as np
 from .compiler import Floats1, Floats2, Floats3, GivenFloats2, GivenFloats3, Indices, Ints1, Ints2, helper, kernel
 from .design import load_penalised, new_design
 from .host import LANES
+from .reader import HEIGHT, new_reader, read, set_frame
 from .simd import Vector, absolute, fma, largest, load, scratch, splat, sqrt, store, total, where
-from .source import HEIGHT, WIDTH, new_reader, read, set_frame
+from .source import WIDTH
 from .statistic import MEAN, WEIGHT, position
 from .systems import System, column_numbers, entry, models_in, row_total, scatter, stretch, system_kernel
 

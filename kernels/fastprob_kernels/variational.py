@@ -12,8 +12,9 @@ from .compiler import Floats1, Floats2, Floats3, GivenFloats2, Indices, Ints1, I
 from .families import BINOMIAL, POISSON, bernoulli, root_of_odds, row_at
 from .host import LANES
 from .links import LOG, LOGIT, mean_at
+from .reader import HEIGHT, Reader, new_reader, read, set_frame
 from .simd import Vector, absolute, fma, load, maximum, scratch, splat, sqrt, store, total, where
-from .source import HEIGHT, WIDTH, Reader, new_reader, read, set_frame
+from .source import WIDTH
 from .systems import clear
 from .triangular import absorb
 from .vecmath import log1p

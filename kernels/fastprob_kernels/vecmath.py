@@ -7,6 +7,7 @@ import numpy as np
 from .compiler import inline
 from .simd import Vector, absolute, exact_fma, fma, maximum, minimum, or_bits, shift_bits, splat, where
 
+ROUNDING = 2.0**-52  # of a value, relative to its size
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 _INTEGERS = 2.0**52  # from here, a float's low bits count in ones
 _EXP_EVEN = tuple(1 / math.factorial(k) for k in range(12, -1, -2))

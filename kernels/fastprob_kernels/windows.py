@@ -26,8 +26,9 @@ from .compiler import (
 from .design import clear_of_rounding
 from .factors import checked_cholesky
 from .host import LANES
+from .reader import HEIGHT, Reader, new_reader, read, screen
 from .simd import Vector, absolute, fma, load, scratch, splat, sqrt, store, where
-from .source import HEIGHT, WIDTH, Reader, is_plain, new_reader, read, screen
+from .source import WIDTH, is_plain
 from .statistic import COUNT, FADED, MEAN, WEIGHT, body, position
 from .systems import System, clear, entry, get, in_lane, put, set_entry
 from .triangular import absorb
@@ -346,8 +347,6 @@ def slide(
         _lanes(2, width),
         _lanes(answers.shape[1] + 1, answers.shape[2] + 1),
     )
-    job, results = (
-        (plan, cores, lows, keeps, expanding, by_qr, centred, least),
-        (targets, records, answers, counts, unsafe),
-    )
+    job = (plan, cores, lows, keeps, expanding, by_qr, centred, least)
+    results = (targets, records, answers, counts, unsafe)
     return 0 if _slide_all(job, results, new_reader(source, order), space) else 1

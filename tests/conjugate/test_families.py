@@ -135,10 +135,8 @@ def test_keys_weights_and_merges_equal_plain_updates(name, query):
 
 def test_trials_and_exposure():
     table = pd.DataFrame({"x": [3, 0, 5], "n": [10, 4, 5]})
-    coin, rate = (
-        fp.BetaBernoulli(2, 1).update(table, trials="n"),
-        fp.GammaPoisson(2, 1).update(table.x, exposure=table.n),
-    )
+    coin = fp.BetaBernoulli(2, 1).update(table, trials="n")
+    rate = fp.GammaPoisson(2, 1).update(table.x, exposure=table.n)
     assert (coin.mean(), rate.mean()) == (10 / 22, 10 / 20)
     for model, name in ((coin, "trials"), (rate, "exposure")):
         stepped, total = type(model)(2, 1), 0.0

@@ -98,10 +98,8 @@ def test_the_schemas_of_parts_unite():
     def schema(formula, table):
         return fp.LinearRegression(formula=formula).fit(table)._schema
 
-    parts, formula = (
-        [TABLE[TABLE.town == town] for town in ("rye", "ayr", "ely")],
-        "y ~ x * town + C(g > 1) + np.log(z)",
-    )
+    parts = [TABLE[TABLE.town == town] for town in ("rye", "ayr", "ely")]
+    formula = "y ~ x * town + C(g > 1) + np.log(z)"
     assert settle(reduce(unite, [schema(formula, part) for part in parts])).terms() == schema(formula, TABLE).terms()
     with pytest.raises(ValueError, match=r"center\(x\) would have to learn from all the rows"):
         reduce(unite, [schema("y ~ center(x)", part) for part in parts])

@@ -116,6 +116,14 @@ def long_groups(fence):
         fp.BetaBernoulli().update(y, by=fence(np.arange(rows) % 5))
 
 
+def contiguous_rows(fence):
+    """With this many values, they are multiplied where they lie."""
+    for width, (dtype, layout) in zip(cycle(range(4, 15)), product(CODES, LAYOUTS)):
+        X = fence(small_numbers(4100 + width, width), dtype, layout)
+        assert_allclose(fp.Moments().update(X).mean(), X.mean(axis=0, dtype=float))
+        fp.Ridge().fit(X, fence(small_numbers(len(X)), dtype, layout), by=np.arange(len(X)) // 50)
+
+
 def keys(fence):
     for dtype, rows in product(["i8", "u8", "i4", "u1", "f8", "M8[s]", "U2", "S8"], TAILS):
         for values in (np.arange(rows) // 3, np.arange(rows) % 5):
@@ -180,6 +188,7 @@ CALLS = [
     other_passes,
     many_small_groups,
     long_groups,
+    contiguous_rows,
     keys,
     events,
     tables_and_sparse_arrays,

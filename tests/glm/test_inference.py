@@ -87,10 +87,8 @@ def test_intervals_cover_and_the_variance_reaches_the_cramer_rao_bound(rng, name
     assert abs(np.mean((summary.ci_low < ordered) & (ordered < summary.ci_high)) - 0.95) < 0.008
     low, high = model.predict_interval(np.tile(X[0], (trials, 1)), np.arange(trials))
     assert abs(np.mean((low < means[0]) & (means[0] < high)) - 0.95) < 0.012
-    Z, information = (
-        np.column_stack([X, np.ones(rows)]),
-        slope_of(eta) ** 2 / their_family(name, link).variance(mean_of(eta)),
-    )
+    Z = np.column_stack([X, np.ones(rows)])
+    information = slope_of(eta) ** 2 / their_family(name, link).variance(mean_of(eta))
     bound = np.diag(np.linalg.inv(Z.T @ (Z * information[:, None]))) * dispersion / weight
     assert_allclose(terms(model).var(axis=0), bound, rtol=0.08)
 

@@ -145,10 +145,8 @@ def test_keys_learn_apart(rng, size):
 @pytest.mark.parametrize("size", [1, 40])
 def test_a_half_life_takes_times_in_any_order_and_never_forgets_the_prior(rng, size):
     X, times, exposure = rng.normal(size=(800, 2)), rng.uniform(0, 20, 800), rng.uniform(1, 3, 800)
-    y, options = (
-        rng.poisson(exposure * np.exp(X @ [0.3, -0.2])),
-        {"prior": Gaussian(0.5), "intercept_prior": Gaussian()},
-    )
+    y = rng.poisson(exposure * np.exp(X @ [0.3, -0.2]))
+    options = {"prior": Gaussian(0.5), "intercept_prior": Gaussian()}
     model = stream(fp.GLM("poisson", **options, half_life=10), size, X, y, exposure=exposure, time=times)
     weights = 0.5 ** ((times.max() - times) / 10)
     exact = fp.GLM("poisson", **options).fit(X, y, weights, exposure=exposure)

@@ -20,6 +20,7 @@ ANSWERS = [
     "tests/rolling",
     "tests/kernels/test_vecmath.py",
     "tests/kernels/test_source.py",
+    "tests/kernels/test_strips.py",
 ]
 
 

@@ -82,10 +82,8 @@ def test_no_search_finds_a_higher_mode(rng, known):
 def test_weights_follow_the_components_evidence_for_each_key(rng, noise):
     (X, y), keys = regression(rng, 60, 3), np.arange(60) % 6
     Y = np.column_stack([y, -y + rng.normal(size=60)])
-    model, parts = (
-        Model(PRIOR, **noise).fit(X, Y, by=keys),
-        [Model(p, **noise).fit(X, Y, by=keys) for p in PRIOR.components],
-    )
+    model = Model(PRIOR, **noise).fit(X, Y, by=keys)
+    parts = [Model(p, **noise).fit(X, Y, by=keys) for p in PRIOR.components]
     logs = np.log([0.25, 0.75]) + np.column_stack([part.log_evidence() for part in parts])
     weights = special.softmax(logs, axis=1)
     assert_allclose(model.posterior_weights_, weights)

@@ -28,10 +28,8 @@ def pooled(**options):
 
 
 def split(X, y, by, weights=None, intercept=True):
-    Z, weights = (
-        np.column_stack([np.ones(len(X)), X]) if intercept else X,
-        np.ones(len(y)) if weights is None else weights,
-    )
+    Z = np.column_stack([np.ones(len(X)), X]) if intercept else X
+    weights = np.ones(len(y)) if weights is None else weights
     return [(Z[by == key], y[by == key], weights[by == key]) for key in np.unique(by)]
 
 

@@ -16,10 +16,8 @@ def check(X, y, inside, least, weigh=None, by=None, **options):
     """`inside(rows so far of this key)` says which the window holds, and `weigh` what they count for."""
     path = fp.rolling_regression(X, y, by=by, **options)
     centred = options.pop("fit_intercept", True)
-    moments, keys = (
-        fp.rolling_moments(np.column_stack([X, y]), by=by, **options),
-        np.zeros(len(y)) if by is None else by,
-    )
+    moments = fp.rolling_moments(np.column_stack([X, y]), by=by, **options)
+    keys = np.zeros(len(y)) if by is None else by
     usable, means, covariances = ~np.isnan(np.column_stack([X, y])).any(axis=1), moments.mean(), moments.cov(ddof=0)
     for end in {*range(12), *range(12, len(y), len(y) // 70), len(y) - 1}:
         own = np.flatnonzero(keys == keys[end])
