@@ -14,16 +14,12 @@ from .crossproducts import Group, factored_record
 from .data.containers import Array
 from .limits import require_room
 from .parallel import share
-from .rows import Rows, in_pieces
-
-_WORTH_STRIPS = 2**14  # values; for fewer, it would only be one more kernel to compile
+from .rows import SMALL, Rows, in_pieces
 
 
 def _moments_of(rows: Rows, diagonal: bool) -> Array:
     records = np.empty((len(rows.starts), record_size(rows.width, diagonal)))
-    in_strips = (
-        rows.total * rows.width > _WORTH_STRIPS and not (diagonal or len(rows.order)) and suits_strips(rows.source)
-    )
+    in_strips = rows.total * rows.width > SMALL and not (diagonal or len(rows.order)) and suits_strips(rows.source)
     if rows.run(moments.reduce_moments, (records,), (in_strips or None,)):
         rows.check()
         extreme = np.flatnonzero(np.isnan(records[:, COUNT]))

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from fastprob_kernels.lapack import WIDE
-from fastprob_kernels.source import ROWS, describe
+from fastprob_kernels.source import CODES, ROWS, describe
 
 from .data.batch import Batch
 from .data.containers import Array
@@ -20,6 +20,7 @@ from .parallel import WORTH_SHARING, run_one, share
 
 IN_ORDER, ZERO = np.empty(0, np.uint32), np.zeros(1, np.int64)
 ONE_MODEL = np.empty(0, np.int64)  # in place of each row's model, where all use the first
+SMALL = 2**14  # values; so few that a fit's time goes on its bookkeeping
 _PIECE_VALUES = 2**16
 _DESIGN_COST = 2e7  # the products in panels that take as long as setting up one group's design
 
@@ -116,6 +117,12 @@ class Rows:
         self.check()
         arguments = " or ".join(values.argument for values in self.inputs)
         raise ValueError(f"{arguments} has values so large that their sums or differences overflow; rescale them.")
+
+
+def is_small_and_plain(X: Array, y: Array) -> bool:
+    """Can a kernel take these arrays as they are, in one piece?"""
+    shaped = X.ndim == 2 and y.shape == X.shape[:1]
+    return shaped and 0 < X.size <= SMALL - len(y) and X.dtype in CODES and y.dtype in CODES
 
 
 def positions_within(counts: Array) -> Array:

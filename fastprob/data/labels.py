@@ -63,22 +63,24 @@ def check_classes(classes: Array) -> None:
         raise _one_class(classes)
 
 
+def two_classes(y: Array) -> tuple[Array, Array] | None:
+    """Of numbers that take just two finite values: those, and which rows have the greater. It needs no hash table."""
+    first = y == y[0]
+    if not (other := first.argmin()):
+        return None
+    second, gap = y == y[other], float(y[other]) - float(y[0])
+    if np.count_nonzero(first) + np.count_nonzero(second) < len(y) or not 0 < abs(gap) < np.inf:
+        return None
+    return (y.take((0, other)), second) if gap > 0 else (y.take((other, 0)), first)
+
+
 def read_classes(batch: Batch) -> tuple[Array, Numeric]:
     """The labels, sorted, and y as each row's position among them, or NaN for a null."""
     y = _one_column(batch)
     if not isinstance(y, np.ndarray) and (y.dtype.is_integer() or y.dtype.is_float()) and not y.null_count():
         y = y.to_numpy()
-    if isinstance(y, np.ndarray) and y.dtype.kind in "biuf":  # the usual case needs no hash table
-        first = y == y[0]
-        other = first.argmin()
-        second = y == y[other]
-        classes = y.take((0, other) if y[0] < y[other] else (other, 0))
-        if (
-            other
-            and np.count_nonzero(first) + np.count_nonzero(second) == len(y)
-            and abs(float(classes[1]) - float(classes[0])) < np.inf
-        ):
-            return classes, numeric(second if y[0] < y[other] else first, "y")
+    if isinstance(y, np.ndarray) and y.dtype.kind in "biuf" and (usual := two_classes(y)):
+        return usual[0], numeric(usual[1], "y")
     labels, codes = _code(y, batch.drop)
     used = np.arange(len(labels))
     if len(labels) > 2:  # rows that are left out cannot bring a class

@@ -44,10 +44,11 @@ from ..passes import solve_cost
 from ..prediction import predict_rows
 from ..rows import Rows
 from ..stream import Algebra, Stream
+from .answers import ALL_IDENTIFIED, Answers
 from .astray import are_astray, surcharge
 from .fit import NewtonFit
 from .likelihood import LOGISTIC, Likelihood
-from .newton import Answers, Task, fit_groups, pose
+from .newton import Task, fit_groups, pose
 from .penalty import Penalty
 from .stream_fit import StreamFit
 
@@ -277,7 +278,7 @@ class Belief:
         measures[:, SHAPE] = self.likelihood.shape
         solutions, empty = self._solutions(lines), self.is_empty(lines)
         solutions[empty], measures[empty], records[empty], outcomes[empty] = np.nan, np.nan, 0.0, (EMPTY, 0, 0)
-        answers = Answers(solutions, outcomes, records, measures, np.empty((0, 0)))
+        answers = Answers(solutions, outcomes, records, measures, ALL_IDENTIFIED)
         return StreamFit(
             keys,
             answers,

@@ -13,8 +13,8 @@ from fastprob_kernels.status import EMPTY, ITERATIONS, OK, RANK, STATUS
 
 from ..data.containers import Array
 from ..fit import Fit, invert_records
+from .answers import Answers
 from .likelihood import Likelihood
-from .newton import Answers
 from .penalty import Penalty
 
 

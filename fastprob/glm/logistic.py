@@ -2,9 +2,11 @@
 
 import math
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
+from numpy import ndarray
 from scipy.special import log_expit, log_softmax, softmax
 from sklearn.base import ClassifierMixin
 
@@ -15,7 +17,14 @@ from fastprob_kernels.status import OK, STATUS
 from ..data.batch import Batch, Missing
 from ..data.containers import Array
 from ..data.keys import find
-from ..data.labels import check_classes, coded_labels, read_classes, read_known_classes, require_both_classes
+from ..data.labels import (
+    check_classes,
+    coded_labels,
+    read_classes,
+    read_known_classes,
+    require_both_classes,
+    two_classes,
+)
 from ..data.numeric import Numeric
 from ..data.schema import Schema
 from ..estimator import read_only
@@ -26,9 +35,12 @@ from ..partitions.newton import fit_by_newton
 from ..pooling.fit import Pooling
 from ..prediction import predict_rows
 from ..priors import Gaussian, Laplace
+from ..rows import is_small_and_plain
 from ..status import warn_of
 from .averaging import average_mean, average_softmax
 from .events import EventModel
+from .fit import NewtonFit
+from .lanes import fit_small
 from .likelihood import LOGISTIC, SOFTMAX, Likelihood
 from .multinomial import MultinomialFit
 from .online import if_streaming
@@ -130,6 +142,8 @@ class LogisticRegression(ClassifierMixin, EventModel):  # type: ignore[misc]
         self, X: Any, y: Any = None, sample_weight: Any = None, by: Any = None, *, cluster: Any = None, time: Any = None
     ) -> Self:
         """Fit one model, or one for each key in `by`. `y` holds any labels; a weight is a number of trials."""
+        if type(X) is type(y) is ndarray and sample_weight is by is cluster is time is None and self._fit_plain(X, y):
+            return self
         given = {"y": y, "sample_weight": sample_weight, "by": by}
         if is_partitioned(X):
             return fit_by_newton(self, X, given | {"cluster": cluster}, time)
@@ -147,6 +161,17 @@ class LogisticRegression(ClassifierMixin, EventModel):  # type: ignore[misc]
             warn_of(fit.outcomes[:, STATUS], schema.grouped and self.pooling == "none")
         self._state, self._stream = Fitted(schema, fit, {"classes": classes}), None
         return self
+
+    def _fit_plain(self, X: Array, y: Array) -> bool:
+        """A short cut for small, bare arrays. False means that it does not apply, or gave no ok fit."""
+        if _SETTINGS(self) != _USUAL_SETTINGS or not is_small_and_plain(X, y) or not (labels := two_classes(y)):
+            return False
+        penalty = self._penalty()
+        if (answers := fit_small(X, labels[1], penalty.alpha)) is None:
+            return False
+        schema, fit = Schema(X.shape[1], None, {}, False), NewtonFit(None, answers, LOGISTIC, penalty, True)
+        self._state, self._stream = Fitted(schema, fit, {"classes": labels[0]}), None
+        return True
 
     def _obstacle(self) -> str | None:
         return _TWO_CLASSES if self.__sklearn_is_fitted__() and self._schema.outputs else super()._obstacle()
@@ -271,6 +296,10 @@ class LogisticRegression(ClassifierMixin, EventModel):  # type: ignore[misc]
     def _by_output(self, values: Array) -> Any:
         # As in scikit-learn, one model of two classes keeps a leading axis.
         return self._by_model(values) if self._schema.outputs else read_only(values[:, 0])
+
+
+_SETTINGS = attrgetter(*(name for name in LogisticRegression._get_param_names() if name not in ("C", "tol", "rng")))
+_USUAL_SETTINGS = _SETTINGS(LogisticRegression())
 
 
 def _likeliest(scores: Array) -> Array:

@@ -9,9 +9,9 @@ from fastprob_kernels.statistic import MEAN, WEIGHT, body
 from fastprob_kernels.status import EMPTY, RANK, STATUS
 
 from ..data.containers import Array
+from .answers import Answers
 from .fit import NewtonFit
 from .likelihood import Likelihood
-from .newton import Answers
 from .penalty import Penalty
 
 

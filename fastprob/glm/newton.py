@@ -17,7 +17,6 @@ from fastprob_kernels.newton_state import (
     DONE,
     GRADIENT,
     GUESS,
-    MEASURES,
     MEMORY,
     POINT,
     PROGRESS,
@@ -27,7 +26,7 @@ from fastprob_kernels.newton_state import (
     count_terms,
 )
 from fastprob_kernels.posterior import add_prior
-from fastprob_kernels.statistic import COUNT, MEAN, WEIGHT, body, record_size
+from fastprob_kernels.statistic import COUNT, MEAN, WEIGHT, body
 from fastprob_kernels.status import EMPTY, OK, RANK, RANK_DEFICIENT, STATUS
 
 from ..data.containers import Array
@@ -37,32 +36,17 @@ from ..parallel import share
 from ..passes import reduce_to_factors, solve_cost
 from ..rows import Rows, positions_within
 from . import lanes
+from .answers import ALL_IDENTIFIED, Answers, insert, new_answers
 from .evaluation import Sums, parts_of, plan_pass
 from .likelihood import Likelihood
 from .penalty import Penalty
 
+_NO_NULLS = np.empty((0, 0, 0))
 _WHOLE_VALUES = 2**16  # a group of up to this many values is iterated in cache, by one thread
 _THINNING, _RUN = 8, 32  # a trial fit takes one run of rows in every eight
 _TRIAL_ROWS_PER_TERM = 40
 _THRIFTY_WIDTH = 12  # from here, a gradient costs clearly less than a curvature
 _COSTLY_FACTOR = 1000  # terms that are mostly zero, from which even the first guess's factor is worth reusing
-_NO_NULLS, _ALL_IDENTIFIED = np.empty((0, 0, 0)), np.empty((0, 0))
-
-
-class Answers(NamedTuple):
-    solutions: Array  # by group and class: the slopes, the intercept, and eta at the curvature's mean
-    outcomes: Array
-    curvatures: Array  # the prior's included; see the kernels' `finish`
-    measures: Array
-    identified: Array  # by group and term: 1, or NaN; with no rows if all are
-
-
-def sizes(features: int, classes: int) -> tuple[tuple[int, int], tuple[int]]:
-    """The shapes of one group's solutions and curvature."""
-    terms = (features + 1) * classes
-    return (classes, features + 2), (
-        record_size(features) if classes == 1 else body(features) + terms * (terms + 1) // 2,
-    )
 
 
 def pose(likelihood: Likelihood, penalty: Penalty, **settings: int | bool) -> Problem:
@@ -98,12 +82,6 @@ class Task(NamedTuple):
         return Task(self.rows.select(groups), self.problem, priors, *by_group)
 
 
-def _new_answers(problem: Problem, features: int, count: int) -> tuple[Array, Array, Array]:
-    """Room for solutions, curvatures and measures."""
-    solution, curvature = sizes(features, problem.classes)
-    return np.empty((count, *solution)), np.empty((count, *curvature)), np.empty((count, MEASURES))
-
-
 def find_start(
     data: Rows | Array,
     problem: Problem,
@@ -135,7 +113,7 @@ def find_start(
             held = _with_prior(problem, priors[0], features, records)
             outcomes = solve(held, features, width, 0.0, centred)[1]
         outcomes[records[:, COUNT] == 0] = EMPTY, 0, 0
-    places, nulls, identified = np.zeros((count, 2), np.int64), _NO_NULLS, _ALL_IDENTIFIED
+    places, nulls, identified = np.zeros((count, 2), np.int64), _NO_NULLS, ALL_IDENTIFIED
     if len(priors) > 1:
         places[:, PRIOR] = np.arange(count)
     if not full_rank and len(deficient := np.flatnonzero(outcomes[:, STATUS] == RANK_DEFICIENT)):
@@ -163,7 +141,7 @@ def _with_prior(problem: Problem, given: Array, features: int, records: Array) -
 
 def _fit_whole(task: Task) -> Answers:
     start, nulls, identified = _start(task)
-    solutions, curvatures, measures = results = _new_answers(task.problem, task.features, len(start.records))
+    solutions, curvatures, measures = results = new_answers(task.features, task.problem.classes, len(start.records))
     effort = (12 if task.problem.natural else 30) * task.problem.classes**2
     task.rows.run(
         newton.fit_whole, (*start, *results), (nulls, task.priors, task.problem, parts_of(task.problem)), effort
@@ -197,7 +175,7 @@ class Rounds:
         share(newton.advance_all, (groups, firsts, lasts), whole, 8 * solve_cost(self.factors.shape[1]))
 
     def answers(self) -> Answers:
-        solutions, curvatures, measures = _new_answers(self.problem, self.features, len(self.progress))
+        solutions, curvatures, measures = new_answers(self.features, self.problem.classes, len(self.progress))
         results = solutions, np.empty((len(solutions), 3), np.int64), curvatures, measures
         newton.finish_all(self.progress, self.vectors, self.factors, *results)
         return Answers(*results, self.identified)
@@ -273,26 +251,15 @@ def _fit_by_size(task: Task) -> Answers:
     if large.all():
         return in_rounds
     results = (np.empty((len(large), *part.shape[1:]), part.dtype) for part in in_rounds[:-1])
-    answers = Answers._make([*results, _ALL_IDENTIFIED])
-    return _insert(_insert(answers, large, in_rounds), ~large, _fit_whole(task.select(~large)))
-
-
-def _insert(answers: Answers, groups: Array, theirs: Answers) -> Answers:
-    if len(theirs.identified) and not len(answers.identified):
-        answers = answers._replace(identified=np.ones((len(answers.outcomes), theirs.identified.shape[1])))
-    for array, values in zip(answers, theirs, strict=True):
-        if len(values):
-            array[groups] = values
-    return answers
+    answers = Answers._make([*results, ALL_IDENTIFIED])
+    return insert(insert(answers, large, in_rounds), ~large, _fit_whole(task.select(~large)))
 
 
 def fit_groups(task: Task) -> Answers:
     """The mode of each group's posterior. Raises for bad input."""
     if not lanes.suits(task.rows, task.problem, task.priors):
         return _fit_by_size(task)
-    solutions, *others = _new_answers(task.problem, task.features, len(task.rows.starts))
-    outcomes = lanes.fit(task.rows, task.problem.alpha, solutions, *others)
-    answers = Answers._make([solutions, outcomes, *others, _ALL_IDENTIFIED])
+    answers = lanes.fit(task.rows, task.problem.alpha)
     if not len(pending := (answers.outcomes[:, STATUS] == PENDING).nonzero()[0]):
         return answers
-    return _insert(answers, pending, _fit_by_size(task.select(pending)))
+    return insert(answers, pending, _fit_by_size(task.select(pending)))

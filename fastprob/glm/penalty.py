@@ -24,6 +24,8 @@ class Penalty(NamedTuple):
     @staticmethod
     def of(prior: Any, intercept_prior: Any, features: int, centred: bool) -> "Penalty":
         """A list of priors stands for the product of their densities."""
+        if prior is intercept_prior is None:
+            return Penalty(rows=np.empty((1, 0, features + 2)))
         parts = [] if prior is None else list(prior) if isinstance(prior, list | tuple) else [prior]
         kinds = {type(part): part for part in parts}
         if len(kinds) < len(parts) or not set(kinds) <= {Gaussian, Laplace, Jeffreys}:

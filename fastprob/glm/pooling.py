@@ -23,9 +23,10 @@ from ..pooling.population import LearnedPrior, Population
 from ..pooling.search import search
 from ..rows import IN_ORDER, ZERO, Rows
 from ..soundness import require
+from .answers import Answers
 from .fit import NewtonFit
 from .likelihood import Likelihood
-from .newton import Answers, Task, fit_groups
+from .newton import Task, fit_groups
 from .penalty import NO_ROWS, Penalty
 from .variational import Bound
 

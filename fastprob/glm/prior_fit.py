@@ -9,8 +9,8 @@ from fastprob_kernels.statistic import COUNT, WEIGHT, body, record_size
 from fastprob_kernels.status import OK
 
 from ..data.containers import Array
+from .answers import Answers
 from .fit import NewtonFit
-from .newton import Answers
 
 
 def _prior_answers(fit: NewtonFit) -> Answers:

@@ -15,9 +15,10 @@ from ..data.batch import Batch
 from ..data.containers import Array
 from ..data.numeric import Numeric
 from ..rows import Rows, positions_within
+from .answers import Answers
 from .fit import NewtonFit
 from .likelihood import Likelihood
-from .newton import Answers, Task, fit_groups
+from .newton import Task, fit_groups
 from .totals import HeldResponses
 
 _FEW_ROWS = 200  # with more, theta's likelihood is too sharp to have a second maximum that matters

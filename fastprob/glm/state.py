@@ -11,10 +11,10 @@ from ..data.schema import Schema
 from ..fit import Robust
 from ..soundness import require
 from ..wide import glm as wide
+from .answers import Answers, sizes
 from .fit import NewtonFit, Totals
 from .likelihood import Likelihood
 from .multinomial import new_fit
-from .newton import Answers, sizes
 from .penalty import Penalty
 from .pooling import Pool, PooledNewtonFit
 from .sgd import SgdFit

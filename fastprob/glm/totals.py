@@ -19,9 +19,10 @@ from ..data.numeric import Numeric
 from ..parallel import share
 from ..passes import reduce_to_moments
 from ..rows import IN_ORDER, Rows
+from .answers import Answers
 from .fit import NewtonFit, Totals
 from .likelihood import Likelihood
-from .newton import Answers, Task, fit_groups, pose
+from .newton import Task, fit_groups, pose
 from .penalty import NO_ROWS, Penalty
 
 _ROUNDING = 1e-14

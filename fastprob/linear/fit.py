@@ -8,7 +8,7 @@ import numpy as np
 from fastprob_kernels import refinement
 from fastprob_kernels.least_squares import PENDING_QR, factorise_and_solve, residual_products, solve_ridge
 from fastprob_kernels.moments import reduce_moments
-from fastprob_kernels.source import CODES, ROWS, describe
+from fastprob_kernels.source import ROWS, describe
 from fastprob_kernels.statistic import LOG_WEIGHT, MEAN, WEIGHT, record_size
 from fastprob_kernels.status import STATUS
 
@@ -19,11 +19,10 @@ from ..fit import Fit, invert_records
 from ..forgetting import Fading
 from ..parallel import share
 from ..passes import reduce_to_factors, reduce_to_moments, refactor_by_qr, solve_cost
-from ..rows import IN_ORDER, ZERO, Rows, in_pieces
+from ..rows import IN_ORDER, ZERO, Rows, in_pieces, is_small_and_plain
 from ..wide.choice import FEWEST_TERMS
 
 _REFINEMENTS = 4
-_SMALL = 2**14  # values; few enough to be one piece
 
 
 def solve(records: Array, features: int, width: int, alpha: float, centred: bool) -> tuple[Array, Array, Array]:
@@ -59,14 +58,7 @@ def solve_small(X: Array, y: Array, alpha: float) -> "LeastSquaresFit | None":
 
     None means that the arrays are anything else, or that the fit was not plainly ok.
     """
-    if (
-        X.ndim != 2
-        or y.shape != X.shape[:1]
-        or not 0 < X.size <= _SMALL
-        or X.shape[1] >= FEWEST_TERMS
-        or X.dtype not in CODES
-        or y.dtype not in CODES
-    ):
+    if not is_small_and_plain(X, y) or X.shape[1] >= FEWEST_TERMS:
         return None
     source, width = describe(((X,), (y,)), False, False)
     records, solutions, outcomes = np.empty((1, record_size(width))), np.empty((1, 1, width + 1)), np.empty((1, 3), int)

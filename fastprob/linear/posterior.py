@@ -241,7 +241,8 @@ class PosteriorFit(Fit):
         """At the posterior mean, with the known noise or else each output's likeliest."""
         self._require_likelihood()
         (spreads, products), records = self.data.residuals, self.data.records
-        squares = spreads**2 * np.diagonal(products, axis1=1, axis2=2) * records[:, WEIGHT, None]
+        units = np.where(spreads > 0, spreads, 1.0)  # a prior can leave even a constant y some residuals
+        squares = units**2 * np.diagonal(products, axis1=1, axis2=2) * records[:, WEIGHT, None]
         count = records[:, COUNT, None]
         if self.centred:  # an intercept prior leaves the residuals a mean
             gaps = records[:, MEAN : MEAN + self.belief.width] - self.records[:, MEAN : MEAN + self.belief.width]

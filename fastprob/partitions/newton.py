@@ -21,10 +21,11 @@ from ..data.keys import find
 from ..data.labels import read_known_classes, read_response
 from ..data.numeric import Numeric, numeric
 from ..data.schema import Schema
+from ..glm.answers import Answers
 from ..glm.evaluation import State, plan_pass
 from ..glm.likelihood import Likelihood
 from ..glm.multinomial import new_fit
-from ..glm.newton import Answers, Rounds, find_start
+from ..glm.newton import Rounds, find_start
 from ..glm.penalty import NO_ROWS
 from ..glm.restarts import Central, Refitter, better_of_two_starts
 from ..glm.solvers import problem_of

@@ -13,10 +13,11 @@ from ..data.batch import Batch
 from ..data.containers import Array
 from ..data.numeric import Numeric, numeric
 from ..data.schema import Schema
+from ..glm.answers import ALL_IDENTIFIED, Answers
 from ..glm.fit import NewtonFit
 from ..glm.likelihood import Likelihood
 from ..glm.multinomial import new_fit
-from ..glm.newton import Answers, Task, fit_groups, pose
+from ..glm.newton import Task, fit_groups, pose
 from ..glm.observations import Observations
 from ..glm.penalty import Penalty
 from ..glm.restarts import restarted
@@ -66,7 +67,7 @@ class Job(NamedTuple):
         solutions, measures = sample.solutions(point.slopes, point.levels), np.empty((1, MEASURES))
         measures[0, [LOSS_SUM, PEARSON_SUM, MASS, SHAPE]] = *point.misfit[:2], weights.sum(), self.likelihood.shape
         outcomes = np.array([[OK if converged else NOT_CONVERGED, X.terms + X.centred, steps]])
-        return Answers(solutions, outcomes, sample.head(X.terms), measures, np.empty((0, 0)))
+        return Answers(solutions, outcomes, sample.head(X.terms), measures, ALL_IDENTIFIED)
 
     def solve(self, sample: Sample) -> tuple[Answers, float]:
         """Also the effective number of terms, if that comes cheaply."""
@@ -93,7 +94,7 @@ class Job(NamedTuple):
         solutions = sample.solutions(slopes + means, levels)
         if self.classes > 1:  # what is added to every class changes nothing
             solutions[..., -2:] -= solutions[..., -2].mean()
-        return Answers(solutions, answers.outcomes, sample.head(X.terms), answers.measures, np.empty((0, 0))), terms
+        return Answers(solutions, answers.outcomes, sample.head(X.terms), answers.measures, ALL_IDENTIFIED), terms
 
 
 class WideNewtonFit(SgdFit):

@@ -1,6 +1,6 @@
 """Cross-products of an X whose rows are contiguous, with no transposing.
 
-A block holds a few rows less their origin, each followed by a one. The lower triangle of its products is cut into
+A block holds a few rows less their origin. The lower triangle of its products is cut into
 strips, three vectors wide, and a tile of a strip stays in registers while the rows go by.
 """
 
@@ -14,12 +14,27 @@ from numba.core import cgutils
 from .compiler import Floats2, Ints2, allocator, helper, inline
 from .host import LANES
 from .reader import SHIFT
-from .simd import F64, I64, VEC, Builder, Value, address, emit_prefetch, instruction, llvm, load, repeat, scratch, store
+from .simd import (
+    F64,
+    I64,
+    VEC,
+    Builder,
+    Value,
+    address,
+    emit_prefetch,
+    instruction,
+    llvm,
+    load,
+    repeat,
+    scratch,
+    splat,
+    store,
+)
 from .source import BASE, CHUNKS, CODE, COLUMN_STEP, COLUMNS, ROW_STEP, SIZE, TERMS, WIDTH, is_plain
-from .systems import clear, get, put
+from .systems import add_row, clear, clear_row, get, put
 from .tiles import fetch_one, fetch_vector, switch
 
-_DEPTH = 48  # rows in a block
+_DEPTH = 48  # rows in a block; the next holds their sums
 _WIDEST = 448  # columns; beyond, BLAS is the faster
 # The vectors in each line of a tile: below the diagonal; on it; and for one or two lines left over at the bottom.
 _SHAPES = [3] * LANES, [1] * LANES + [2] * LANES, [1] * LANES, [9], [5, 5]
@@ -63,10 +78,10 @@ def _add_tile(builder: Builder, shape: Value, *arguments: Any) -> None:
 
 
 @helper
-def _multiply(block: Floats2, count: int, lines: int, products: Floats2, ahead: int, pace: int) -> int:
+def _multiply(block: Floats2, count: int, width: int, products: Floats2, ahead: int, pace: int) -> int:
     """Returns the number of tiles."""
-    left_over = lines % LANES if lines % LANES <= 2 and lines > 2 * LANES else 0
-    tiles, bottom = 0, lines - left_over
+    left_over = width % LANES if width % LANES <= 2 and width > 2 * LANES else 0
+    tiles, bottom = 0, width - left_over
     for j in range(0, bottom, 3 * LANES):
         i = j
         while i < bottom:
@@ -74,7 +89,7 @@ def _multiply(block: Floats2, count: int, lines: int, products: Floats2, ahead: 
             _add_tile(shape, block, count, i, j, products, ahead + tiles * count * pace, pace)
             i, tiles = i + (LANES if i > j else 2 * LANES), tiles + 1
     shape, vectors = (_ONE_LINE, 9) if left_over == 1 else (_TWO_LINES, 5)
-    for j in range(0, lines - 1 if left_over else 0, vectors * LANES):
+    for j in range(0, width if left_over else 0, vectors * LANES):
         _add_tile(shape, block, count, bottom, j, products, ahead + tiles * count * pace, pace)
         tiles += 1
     return tiles
@@ -89,12 +104,10 @@ class Strips(NamedTuple):
 @allocator
 def new_strips(source: Ints2) -> Strips:
     width = source[0, WIDTH]
-    block, products = scratch(_DEPTH + _OVERSHOOT // LANES, width + 1), scratch(width + 2 * LANES, width + _OVERSHOOT)
+    block, products = scratch(_DEPTH + _OVERSHOOT // LANES, width), scratch(width + 2 * LANES, width + _OVERSHOOT)
     clear(block, len(block), block.shape[1])
     clear(products, len(products), products.shape[1])
-    for r in range(_DEPTH):
-        block[r, width] = 1.0
-    tiles = _multiply(block, 0, width + 1, products, 0, 0)
+    tiles = _multiply(block, 0, width, products, 0, 0)
     return Strips(block, products, -(-source[1, ROW_STEP] // tiles))
 
 
@@ -105,10 +118,15 @@ def _copy_rows(
     """Two vectors at a time. The last ends with the row, and so may overlap the one before."""
     for j in range(0, columns, 2 * LANES):
         a, b = min(j, columns - LANES), min(j + LANES, columns - LANES)
-        shift_a, shift_b = load(frame, SHIFT, a), load(frame, SHIFT, b)
+        shift_a, shift_b, sum_a, sum_b = load(frame, SHIFT, a), load(frame, SHIFT, b), splat(0.0), splat(0.0)
         for r in range(count):
-            store(block, r, a, fetch_vector(first + r * step + a * size, code) + shift_a)
-            store(block, r, b, fetch_vector(first + r * step + b * size, code) + shift_b)
+            at_a = fetch_vector(first + r * step + a * size, code) + shift_a
+            at_b = fetch_vector(first + r * step + b * size, code) + shift_b
+            store(block, r, a, at_a)
+            store(block, r, b, at_b)
+            sum_a, sum_b = sum_a + at_a, sum_b + at_b
+        store(block, _DEPTH, a, sum_a)
+        store(block, _DEPTH, b, sum_b)
 
 
 @helper
@@ -122,9 +140,12 @@ def _fill(source: Ints2, start: int, count: int, frame: Floats2, block: Floats2)
         step, code = source[other, ROW_STEP], source[other, CODE]
         for j in range(source[other, COLUMNS]):
             first = source[other, BASE] + start * step + j * source[other, COLUMN_STEP]
-            shift = get(frame, SHIFT, left, 0)
+            shift, partial = get(frame, SHIFT, left, 0), 0.0
             for r in range(count):
-                put(block, r, left, 0, fetch_one(first + r * step, code) + shift)
+                value = fetch_one(first + r * step, code) + shift
+                put(block, r, left, 0, value)
+                partial += value
+            put(block, _DEPTH, left, 0, partial)
             left += 1
 
 
@@ -132,12 +153,13 @@ def _fill(source: Ints2, start: int, count: int, frame: Floats2, block: Floats2)
 def multiply_in_strips(strips: Strips, source: Ints2, start: int, stop: int, frame: Floats2, gram: Floats2) -> None:
     """The upper triangle of `gram` gets these rows' products about the frame's origin, and its last row their sums."""
     (block, products, pace), width, step = strips, source[0, WIDTH], source[1, ROW_STEP]
-    clear(products, width + 1, width)
+    clear(products, width, width)
+    clear_row(gram, width, width)
     for at in range(start, stop, _DEPTH):
         count = min(_DEPTH, stop - at)
         _fill(source, at, count, frame, block)
-        _multiply(block, count, width + 1, products, source[1, BASE] + at * step + max(_DEPTH * step, 4096), pace)
+        add_row(gram, width, 1.0, block, _DEPTH, 0, width)
+        _multiply(block, count, width, products, source[1, BASE] + at * step + max(_DEPTH * step, 8192), pace)
     for i in range(width):
-        put(gram, width, i, 0, get(products, width, i, 0))
         for j in range(i, width):
             put(gram, i, j, 0, get(products, j, i, 0))

@@ -150,3 +150,14 @@ def test_running_out_of_iterations_is_reported(rng):
         model = fp.LogisticRegression(max_iter=1).fit(X, y)
     assert (model.status_, *model.n_iter_) == ("not_converged", 1)
     assert_allclose(terms(model), reference.logistic(X, y, alpha=1.0), atol=0.2)
+
+
+@pytest.mark.parametrize("labels", [(0, 1), (7.5, -2.0), (True, False), (2**62 + 1, 2**62)])
+def test_the_short_cut_for_small_arrays_changes_no_bit(rng, labels):
+    X = rng.normal(size=(200, 5))
+    y = np.where(X[:, 0] + rng.normal(size=200) > 0, *labels)
+    short, general = fp.LogisticRegression(0.5).fit(X, y), fp.LogisticRegression(0.5).fit(X.tolist(), y.tolist())
+    assert short.classes_.tolist() == general.classes_.tolist() == sorted(labels)
+    assert short.summary().equals(general.summary())
+    assert short.diagnostics().equals(general.diagnostics())
+    assert (short.partial_fit(X, y).coef_ == general.partial_fit(X, y).coef_).all()

@@ -223,3 +223,10 @@ def test_events_may_name_their_features():
 def test_bad_priors(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+def test_the_likelihood_of_a_constant_y_under_a_prior_that_expects_slopes(rng):
+    X, y = rng.normal(size=(30, 2)), np.full(30, 3.0)
+    model = fp.BayesianLinearRegression(fp.priors.Gaussian(mean=1.0, precision=5.0)).fit(X, y)
+    residuals = y - model.predict(X)
+    assert model.log_likelihood_ == pytest.approx(stats.norm(0, np.sqrt(np.mean(residuals**2))).logpdf(residuals).sum())

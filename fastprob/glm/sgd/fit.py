@@ -11,9 +11,9 @@ from fastprob_kernels.status import NOT_CONVERGED, OK, RANK, RANK_DEFICIENT
 from ...data.batch import Batch
 from ...data.containers import Array
 from ...data.numeric import Numeric
+from ..answers import ALL_IDENTIFIED, Answers
 from ..fit import NewtonFit
 from ..likelihood import Likelihood
-from ..newton import Answers
 from ..penalty import Penalty
 from .ascent import climb
 from .objective import Diagonal, Objective
@@ -85,5 +85,5 @@ def fit_by_sgd(
     record, measures = np.zeros((1, body(features))), np.empty((1, MEASURES))
     record[0, COUNT], record[0, WEIGHT], record[0, MEAN : MEAN + features] = count, mass, origin
     measures[0, [LOSS_SUM, PEARSON_SUM, MASS, SHAPE]] = point.loss, point.pearson, mass, likelihood.shape
-    answers = Answers(solutions, np.array([[status, rank, used]], np.int64), record, measures, np.empty((0, 0)))
+    answers = Answers(solutions, np.array([[status, rank, used]], np.int64), record, measures, ALL_IDENTIFIED)
     return SgdFit(None, answers, likelihood, penalty, centred)
