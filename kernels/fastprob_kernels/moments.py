@@ -21,12 +21,12 @@ from .compiler import (
 from .gram import add_gram, dot
 from .host import LANES
 from .reader import HEIGHT, ORIGIN, Reader, apply_frame, frame_on_row, new_reader, read, read_as, screen, set_frame
-from .simd import load, prefetch, scratch, splat, sqrt, store, total, where
+from .simd import fma, load, prefetch, scratch, splat, sqrt, store, total, where
 from .source import DROP, WEIGHTED, WIDTH, is_plain
 from .statistic import COUNT, LOG_WEIGHT, MEAN, WEIGHT, body, copy_record, merge_means
 from .strips import Strips, multiply_in_strips, new_strips
 from .systems import clear, get
-from .vecmath import log, two_sum
+from .vecmath import log, split, two_sum
 
 
 @inline
@@ -37,16 +37,17 @@ def tally(panel: Floats2, source: Ints2, count: int, record: Floats1) -> float:
         record[WEIGHT] += count
         return count
     width, weighted = source[0, WIDTH], source[0, WEIGHTED]
-    rows, weights, logs = splat(0.0), splat(0.0), splat(0.0)
+    rows, weights, exponents, product = splat(0.0), splat(0.0), splat(0.0), splat(1.0)
     for r in range(0, count, LANES):
         weight = load(panel, width, r)
         rows += where(weight > 0.0, 1.0, 0.0)
         weights += weight
-        if weighted:
-            logs += where(weight > 0.0, log(weight), 0.0)
+        if weighted:  # so that the panel's weights share one logarithm
+            exponent, fraction = split(where(weight > 0.0, weight, 1.0))
+            exponents, product = exponents + exponent, product * fraction
     record[COUNT] += total(rows)
     record[WEIGHT] += total(weights)
-    record[LOG_WEIGHT] += total(logs)
+    record[LOG_WEIGHT] += total(fma(exponents, math.log(2), log(product))) if weighted else 0.0
     return float(total(weights))
 
 
@@ -54,10 +55,10 @@ def tally(panel: Floats2, source: Ints2, count: int, record: Floats1) -> float:
 def weigh(panel: Floats2, width: int, count: int, unit: float) -> None:
     """Multiply each row by the root of its weight, counted in `unit`s. The roots take the weights' place."""
     for r in range(0, count, LANES):
-        root = sqrt(load(panel, width, r) / unit)
-        store(panel, width, r, root)
-        for j in range(width):
-            store(panel, j, r, load(panel, j, r) * root)
+        store(panel, width, r, sqrt(load(panel, width, r) / unit))
+    for j in range(width):
+        for r in range(0, count, LANES):
+            store(panel, j, r, load(panel, j, r) * load(panel, width, r))
 
 
 @inline
@@ -68,7 +69,8 @@ def _accumulate(reader: Reader, start: int, stop: int, framed: bool, gram: Float
     """
     panel, width, weighted = reader.panel, reader.source[0, WIDTH], reader.source[0, WEIGHTED] != 0
     record[COUNT] = record[WEIGHT] = record[LOG_WEIGHT] = 0.0
-    clear(gram, len(gram), width)
+    clear(gram, len(gram), width + 1)
+    full = len(gram) > width
     if not framed and is_plain(reader.source):
         frame_on_row(reader, start)
         framed = True
@@ -90,15 +92,15 @@ def _accumulate(reader: Reader, start: int, stop: int, framed: bool, gram: Float
         unit = unit or (weight if weighted else 1.0)
         if weighted:
             weigh(panel, width, count, unit)
-        full = len(gram) > width
-        if full:
-            add_gram(panel, width, count, gram, reader.runs, not weighted)
-        for j in range(width if weighted or not full else 0):
-            gram[-1, j] += dot(panel, j, panel, width, count)
-            if not full:
-                for r in range(0, count, 8):
-                    prefetch(reader.runs[j] + 8 * r)
-                gram[0, j] += dot(panel, j, panel, j, count)
+        if full:  # the roots of weights are one more column, whose products are the sums
+            add_gram(panel, width + weighted, count, gram, reader.runs, not weighted)
+        for j in range(0 if full else width):
+            for r in range(0, count, 8):
+                prefetch(reader.runs[j] + 8 * r)
+            gram[0, j] += dot(panel, j, panel, j, count)
+            gram[1, j] += dot(panel, j, panel, width, count)
+    for j in range(width if full and weighted else 0):
+        gram[width, j] = gram[j, width]
     return float(record[WEIGHT] / unit) if unit else 0.0
 
 
@@ -194,7 +196,7 @@ def reduce_moments(starts: Ints1, stops: Ints1, records: Floats2, in_strips: Any
     """The record of each span of positions. Returns how many have a NaN count: bad input, or sums that overflow."""
     width = source[0, WIDTH]
     diagonal = width > 1 and records.shape[1] == body(width) + width
-    gram = scratch(2 if diagonal else width + 1, width)
+    gram = scratch(2 if diagonal else width + 1, width + 1)
     return _reduce(starts, stops, records, new_reader(source, order), _strips_if(in_strips, source), gram)
 
 

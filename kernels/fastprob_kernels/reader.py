@@ -14,7 +14,21 @@ import numpy as np
 from .compiler import Floats2, Indices, Ints1, Ints2, allocator, helper, inline
 from .host import LANES
 from .lapack import WIDE
-from .simd import absolute, counting_from, fma, load, padded, prefetch, scratch, splat, store, total, where
+from .simd import (
+    Vector,
+    absolute,
+    counting_from,
+    fma,
+    load,
+    minimum,
+    padded,
+    prefetch,
+    scratch,
+    splat,
+    store,
+    total,
+    where,
+)
 from .source import (
     BASE,
     CHUNKS,
@@ -215,22 +229,36 @@ def _fill(reader: Reader, start: int, count: int, framed: bool) -> None:
             store(reader.panel, reader.source[0, WIDTH], r, where(counting_from(r) < count, 1.0, 0.0))
 
 
+@inline
+def _screen_rows(panel: Floats2, width: int, r: int, drop: bool) -> Vector:
+    """One vector of them. Returns NaN for bad input, and otherwise zero."""
+    weight = load(panel, width, r)
+    check = where(weight < 0.0, np.nan, 0.0)
+    for j in range(width + 1):
+        value = load(panel, j, r)
+        if drop:
+            weight = where(value == value, weight, 0.0)
+            check = where(absolute(value) == np.inf, np.nan, check)
+        else:
+            check = fma(value, 0.0, check)
+    for j in range(width + 1):
+        store(panel, j, r, where(weight > 0.0, load(panel, j, r), 0.0))
+    return check
+
+
 @helper
 def screen(panel: Floats2, width: int, count: int, drop: bool) -> bool:
-    """Check every value, and with `drop` give rows that hold a NaN no weight. False means bad input."""
+    """Check every value, and zero the rows of no weight and, with `drop`, those with a NaN. False means bad input."""
     probe = splat(0.0)
-    for r in range(0, count, LANES):
-        weight = load(panel, width, r)
-        check = where(weight < 0.0, np.nan, 0.0)
-        for j in range(width + 1):
-            value = load(panel, j, r)
-            if drop:
-                weight = where(value == value, weight, 0.0)
-                check = where(absolute(value) == np.inf, np.nan, check)
-            else:
-                check = fma(value, 0.0, check)
-        probe += check
-        store(panel, width, r, where(counting_from(r) < count, weight, 0.0))
+    for r in range(0, count, 2 * LANES):  # most rows are sound, which their sum can show
+        second = min(r + LANES, (count - 1) & -LANES)
+        first_sum, second_sum = load(panel, width, r), load(panel, width, second)
+        doubt = where(minimum(first_sum, second_sum) > 0.0, 0.0, np.nan)
+        for j in range(width):
+            first_sum, second_sum = first_sum + load(panel, j, r), second_sum + load(panel, j, second)
+        if total(fma(first_sum + second_sum, 0.0, doubt)) != 0.0:
+            for at in range(r, second + 1, LANES):
+                probe += _screen_rows(panel, width, at, drop)
     return bool(total(probe) == 0.0)
 
 
@@ -251,15 +279,17 @@ def read(reader: Reader, start: int, count: int) -> bool:
 
 @inline
 def read_as(reader: Reader, start: int, count: int, raw: bool) -> bool:
-    source, panel = reader.source, reader.panel
-    width, plain, last = source[0, WIDTH], is_plain(source), count & -LANES
-    _fill(reader, start, count, plain and not raw)
-    if plain:
-        for j in range(width if last < count else 0):
+    source, panel, framed = reader.source, reader.panel, not raw
+    width, last = source[0, WIDTH], count & -LANES
+    while True:
+        _fill(reader, start, count, framed)
+        for j in range(width + 1 if last < count else 0):
             store(panel, j, last, where(counting_from(last) < count, load(panel, j, last), 0.0))
-        return True
-    valid = screen(panel, width, count, source[0, DROP] != 0)
-    if not raw:
+        valid = is_plain(source) or screen(panel, width, count, source[0, DROP] != 0)
+        if valid or not framed:
+            break
+        framed = False  # the frame may have made an infinity of a row that does not count
+    if not (raw or framed):
         apply_frame(panel, width, count, reader.frame)
     return valid
 

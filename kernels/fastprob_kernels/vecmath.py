@@ -41,12 +41,18 @@ def expm1(x: Vector) -> Vector:
 
 
 @inline
-def log(x: Vector) -> Vector:
-    """log(x) for finite x > 0."""
+def split(x: Vector) -> tuple[Vector, Vector]:
+    """A whole k, and m in [1, 2), such that a finite x > 0 is m * 2**k."""
     subnormal = x < 2.0**-1022
     x = where(subnormal, x * 2.0**64, x)
     k = or_bits(shift_bits(x, -52), _INTEGERS) - where(subnormal, _INTEGERS + 1087, _INTEGERS + 1023)
-    m = or_bits(shift_bits(shift_bits(x, 12), -12), 1.0)
+    return k, or_bits(shift_bits(shift_bits(x, 12), -12), 1.0)
+
+
+@inline
+def log(x: Vector) -> Vector:
+    """log(x) for finite x > 0."""
+    k, m = split(x)
     high = m > math.sqrt(2)
     k, m = where(high, k + 1.0, k), where(high, m * 0.5, m)
     s = (m - 1.0) / (m + 1.0)
