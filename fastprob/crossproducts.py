@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from fastprob_kernels.factors import reduce_by_qr
-from fastprob_kernels.host import LANES
+from fastprob_kernels.simd import padded
 from fastprob_kernels.source import describe
 from fastprob_kernels.squares import factor_semidefinite, pack_columns, reframe, unpack_columns
 from fastprob_kernels.statistic import MEAN, WEIGHT, body, position, record_size
@@ -57,7 +57,7 @@ class Group(NamedTuple):
 
 
 def new_square(width: int) -> Array:
-    return np.zeros((width, -(-width // LANES) * LANES))
+    return np.zeros((width, padded(width)))
 
 
 def triangularise(rows: Array) -> Array:

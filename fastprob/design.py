@@ -6,8 +6,8 @@ import numpy as np
 
 from fastprob_kernels import entries as kernels
 from fastprob_kernels.entries import SPARE
-from fastprob_kernels.host import LANES
 from fastprob_kernels.prediction import predict
+from fastprob_kernels.simd import padded
 from fastprob_kernels.source import NO_STARTS, NO_VALUES, Entries, describe
 from fastprob_kernels.statistic import MEAN
 
@@ -79,7 +79,7 @@ class Design:
 
     def _crossed(self, origin: Array, factors: Array, entries: Entries) -> Array:
         source, width = describe(self.dense.blocks or [gap(self.rows, 0)], False, False)
-        shape = SPARE + self.terms * (entries is not _NO_ENTRIES) + 1, -(-(width + 1) // LANES) * LANES
+        shape = SPARE + self.terms * (entries is not _NO_ENTRIES) + 1, padded(width + 1)
         firsts, lasts, cost = self._pieces(shape[0] * shape[1], width)
         sums = np.zeros((len(firsts), *shape))
         share(kernels.add_crossed, (firsts, lasts, sums), (origin, factors, *entries, source, IN_ORDER), cost)

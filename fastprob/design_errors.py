@@ -6,9 +6,9 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
 
-from fastprob_kernels.host import LANES
 from fastprob_kernels.newton_state import Problem
-from fastprob_kernels.scores import score_rows
+from fastprob_kernels.scores import ETA, FIELDS, INFORMATION, SCORE, Y, score_rows
+from fastprob_kernels.simd import padded
 from fastprob_kernels.statistic import MEAN, WEIGHT
 from fastprob_kernels.status import RANK_DEFICIENT, STATUS
 
@@ -94,11 +94,11 @@ def _scores(
     group: Group, design: Design, etas: Array, covariance: Array, problem: Problem, scale: float, exponent: int
 ) -> Array:
     weights = group.factors()
-    columns = np.zeros((2, -(-design.rows // LANES) * LANES))
-    scores, information = columns[:, : design.rows]
-    scores[:] = etas + (group.columns[2].to_numpy() if problem.offset else 0.0)
-    information[:] = group.columns[1].to_numpy()
-    score_rows(columns[0], columns[1], scale, problem)
+    table = np.zeros((FIELDS, padded(design.rows)))
+    table[Y, : design.rows] = group.columns[1].to_numpy()
+    table[ETA, : design.rows] = etas + (group.columns[2].to_numpy() if problem.offset else 0.0)
+    score_rows(problem.kind, problem.link, problem.power, scale, table)
+    scores, information = table[[SCORE, INFORMATION], : design.rows]
     if exponent > 0:
         left = 1 - weights * information * design.quadratic(covariance)
         scores /= np.where(left > 1e-10, left, np.nan) ** (exponent / 2)

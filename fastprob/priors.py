@@ -137,3 +137,8 @@ def is_flat(prior: Any) -> bool:
     if isinstance(prior, list | tuple):
         return all(map(is_flat, prior))
     return isinstance(prior, Jeffreys) or (isinstance(prior, Gaussian) and not np.any(prior.precision))
+
+
+def parts_of(prior: Any) -> list[Any]:
+    """A GLM's `prior`, as the list of those whose densities it multiplies."""
+    return [] if prior is None else list(prior) if isinstance(prior, list | tuple) else [prior]

@@ -10,7 +10,7 @@ import numpy as np
 from fastprob_kernels.beliefs import CENTRED, KEPT, STIFFENS, lags_start, row_start
 from fastprob_kernels.families import GAUSSIAN
 from fastprob_kernels.links import CLOGLOG, PROBIT
-from fastprob_kernels.online import measure_lags
+from fastprob_kernels.online_batches import measure_lags
 from fastprob_kernels.statistic import COUNT
 
 from ..data.containers import Array

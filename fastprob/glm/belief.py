@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastprob_kernels import online
+from fastprob_kernels import moves, online_batches
 from fastprob_kernels.beliefs import (
     CENTRED,
     DIAGONAL,
@@ -100,7 +100,7 @@ class Belief:
 
     def settle(self, lines: Array) -> Array:
         """Bring faded or empty lines up to date. Returns twice the prior's energy at each mode."""
-        self._each(online.settle, lines, energies := np.empty(len(lines)))
+        self._each(online_batches.settle, lines, energies := np.empty(len(lines)))
         return energies
 
     def lines_of(self, answers: Answers) -> Array:
@@ -176,32 +176,32 @@ class Belief:
         return np.where(lines[:, KEPT, None] > 0, lines, pasts)
 
     def _stiffened(self, pasts: list[Array], solve: Callable[..., Array]) -> Array:
-        """solve(groups, *their pasts), with each past stiffened by the move that results; see the kernels' `online`."""
+        """solve(groups, *their pasts), with each past stiffened by the move that results; see the kernels' `moves`."""
         lines, groups = np.empty_like(pasts[0]), np.arange(len(pasts[0]))
         applied, tangents, last_misses, steps = np.zeros((4, len(pasts), len(groups)))
         owed = np.array([past[:, OWED] for past in pasts])
-        for attempt in range(online.ROUNDS):
+        for attempt in range(moves.ROUNDS):
             tried, measures = [past[groups] for past in pasts], np.empty((len(pasts), len(groups), 2))
             for past, logs in zip(tried, (owed + applied)[:, groups], strict=True):
-                self._each(online.stiffen, past, np.ascontiguousarray(logs))
+                self._each(online_batches.stiffen, past, np.ascontiguousarray(logs))
             lines[groups] = solved = solve(groups, *tried)
             for past, own in zip(pasts, measures, strict=True):
-                self._each(online.measure_moves, past[groups], solved, own)
+                self._each(online_batches.measure_moves, past[groups], solved, own)
             secants, tangents[:, groups] = measures.transpose(2, 0, 1)
             misses = secants - applied[:, groups]
-            unsettled = (np.abs(misses) > online.SLACK).any(axis=0)
+            unsettled = (np.abs(misses) > moves.SLACK).any(axis=0)
             groups, misses = groups[unsettled], misses[:, unsettled]
-            if not len(groups) or attempt == online.ROUNDS - 1:
+            if not len(groups) or attempt == moves.ROUNDS - 1:
                 break
             last = (last_misses[:, groups], steps[:, groups]) if attempt else (misses + 1.0, 1.0)
-            steps[:, groups], last_misses[:, groups] = online.next_try(misses, *last) + 1e-300, misses
+            steps[:, groups], last_misses[:, groups] = moves.next_try(misses, *last) + 1e-300, misses
             applied[:, groups] += steps[:, groups]
         for past, times in zip(pasts, np.exp(owed) * (np.exp(tangents) - np.exp(applied)), strict=True):
-            self._each(online.add_data, lines, past, times)
+            self._each(online_batches.add_data, lines, past, times)
         lines[:, OWED], lines[:, self._lags] = 0.0, 0.0
         for past, scales in zip(pasts, np.exp(owed + tangents), strict=True):
             before = past[:, self._lags.start].copy()
-            self._each(online.add_lags, past, lines)
+            self._each(online_batches.add_lags, past, lines)
             if not self.model[1, STIFFENS]:
                 added = past[:, self._lags.start] - before
                 past[:, self._lags.start] += surcharge(added, past[:, self._pivots[0]], past[:, COUNT])
@@ -243,7 +243,7 @@ class Belief:
         used = batch.present(*responses) & (groups >= 0)
         y, *offsets = (values.to_numpy()[used].astype(float) for values in responses)
         weights, sums = batch.weights.to_numpy()[used] if batch.weights else np.ones(len(y)), np.zeros((len(lines), 2))
-        online.sum_curvatures(
+        online_batches.sum_curvatures(
             groups[used].astype(int), y, sum(offsets, etas[used, 0]), weights.astype(float), sums, self.model
         )
         return sums
@@ -252,7 +252,7 @@ class Belief:
         """As `Algebra.merge`, where `slots` are all the lines, in order."""
 
         def unite(groups: Array, ours: Array, theirs: Array) -> Array:
-            self._each(online.unite, ours, theirs)
+            self._each(online_batches.unite, ours, theirs)
             add_counts(ours, theirs)
             return ours
 

@@ -7,7 +7,6 @@ import numpy as np
 
 from fastprob_kernels import newton
 from fastprob_kernels.families import BINOMIAL, GAUSSIAN
-from fastprob_kernels.host import LANES
 from fastprob_kernels.links import IDENTITY
 from fastprob_kernels.logistic_lanes import PENDING
 from fastprob_kernels.newton_ends import NULLS, PRIOR, Start
@@ -26,6 +25,7 @@ from fastprob_kernels.newton_state import (
     count_terms,
 )
 from fastprob_kernels.posterior import add_prior
+from fastprob_kernels.simd import padded
 from fastprob_kernels.statistic import COUNT, MEAN, WEIGHT, body
 from fastprob_kernels.status import EMPTY, OK, RANK, RANK_DEFICIENT, STATUS
 
@@ -154,7 +154,7 @@ class Rounds:
 
     def __init__(self, problem: Problem, priors: Array, features: int, count: int) -> None:
         self.problem, self.priors, self.features, width = problem, priors, features, count_terms(problem, features)
-        self.padded = -(-max(width + 1, MEMORY) // LANES) * LANES
+        self.padded = padded(max(width + 1, MEMORY))
         self.progress = np.zeros(count, PROGRESS)
         self.vectors, self.factors = np.zeros((count, VECTORS, self.padded)), np.zeros((count, width, self.padded))
         self.identified, self.nulls = np.ones((count, features + 1)), _NO_NULLS

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import log_softmax
 
-from fastprob_kernels import sgd
 from fastprob_kernels.families import BINOMIAL, MULTINOMIAL
-from fastprob_kernels.host import LANES
 from fastprob_kernels.links import IDENTITY, LOGIT
+from fastprob_kernels.scores import ETA, FIELDS, INFORMATION, LOSS, Y, eta_near, score_rows
+from fastprob_kernels.simd import padded
 
 from ..data.containers import Array
 from .likelihood import Likelihood
@@ -28,7 +28,7 @@ class Observations:
 
     def __init__(self, likelihood: Likelihood, y: Array, weights: Array, offsets: Array | float = 0.0) -> None:
         self.likelihood, self.y, self.weights, self.offsets = likelihood, y, weights, offsets
-        self._table = np.ones((6, -(-len(y) // LANES) * LANES))
+        self._table = np.ones((FIELDS, padded(len(y))))
 
     def misfit(self, etas: Array) -> Misfit:
         likelihood, weights, count = self.likelihood, self.weights, len(self.y)
@@ -38,9 +38,9 @@ class Observations:
             others = shares * ~chosen  # their sum keeps the digits that one less the chosen share would lose
             scores, curvatures = (chosen * others.sum(axis=0) - others) * weights, weights
         else:
-            self._table[0, :count], self._table[1, :count] = self.y, etas[0] + self.offsets
-            sgd.weigh(likelihood.kind, likelihood.link, likelihood.power, likelihood.theta or 1.0, self._table)
-            losses, score, information, squares = self._table[2:, :count]
+            self._table[Y, :count], self._table[ETA, :count] = self.y, etas[0] + self.offsets
+            score_rows(likelihood.kind, likelihood.link, likelihood.power, likelihood.theta or 1.0, self._table)
+            losses, score, information, squares = self._table[LOSS:INFORMATION, :count]
             scores, curvatures, shares = (score * weights)[None], information * weights, np.empty((0, 0))
             pearson = float(np.einsum("i,i", squares, weights))
         return Misfit(float((losses * weights).sum()), pearson, scores, curvatures, shares)
@@ -53,5 +53,5 @@ class Observations:
         mean, link = float(np.average(self.y, weights=self.weights)), self.likelihood.link
         if link >= LOGIT or self.likelihood.kind == BINOMIAL:
             mean = min(max(mean, 1e-9), 1 - 1e-9)
-        level = sgd.eta_near(link, mean if mean > 0 or link == IDENTITY else 1e-9)
+        level = eta_near(link, mean if mean > 0 or link == IDENTITY else 1e-9)
         return np.array([level - np.average(etas[0] + self.offsets, weights=self.weights)])

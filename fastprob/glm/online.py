@@ -23,7 +23,7 @@ from ..fit import Fit
 from ..forgetting import Forgetting, UndefinedError, age_batch, check_time, distinct_in
 from ..limits import require_room
 from ..parameters import check_max_iter
-from ..priors import Gaussian
+from ..priors import Gaussian, parts_of
 from ..soundness import require
 from ..status import warn_of
 from ..stream import Stream
@@ -76,7 +76,7 @@ class OnlineModel(StreamingModel, NewtonModel):
 
     def _prior_size(self) -> int | None:
         prior = self._priors()[0]
-        parts = prior if isinstance(prior, list | tuple) else [prior]
+        parts = parts_of(prior)
         return next((part.size for part in parts if isinstance(part, Gaussian)), None)
 
     def _require_streaming(self) -> None:

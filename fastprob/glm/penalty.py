@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..data.containers import Array
-from ..priors import Gaussian, Jeffreys, Laplace
+from ..priors import Gaussian, Jeffreys, Laplace, parts_of
 
 NO_ROWS = np.empty((1, 0, 0))
 
@@ -26,7 +26,7 @@ class Penalty(NamedTuple):
         """A list of priors stands for the product of their densities."""
         if prior is intercept_prior is None:
             return Penalty(rows=np.empty((1, 0, features + 2)))
-        parts = [] if prior is None else list(prior) if isinstance(prior, list | tuple) else [prior]
+        parts = parts_of(prior)
         kinds = {type(part): part for part in parts}
         if len(kinds) < len(parts) or not set(kinds) <= {Gaussian, Laplace, Jeffreys}:
             raise ValueError(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from fastprob_kernels.host import LANES
+from fastprob_kernels.simd import padded
 from fastprob_kernels.wide import RIDGES, sweep
 
 from ..data.containers import Array
@@ -92,7 +92,7 @@ class _WorkingSet:
         is_dense = np.isin(terms, X.dense_terms, kind="table") if X.compressed is not None else terms >= 0
         dense, self.terms = terms[is_dense], np.append(terms[is_dense], terms[~is_dense])
         self.values = X.dense.take(np.searchsorted(X.dense_terms, dense), axis=1) - X.origin[dense]
-        self.dense = np.zeros((len(dense), -(-X.rows // LANES) * LANES))
+        self.dense = np.zeros((len(dense), padded(X.rows)))
         self.dense[:, : X.rows] = (self.values - columns.means[dense]).T * columns.roots
         self.compressed = sparse.csc_array((X.rows, 0)) if is_dense.all() else X.by_column[:, terms[~is_dense]]
         self.facts = np.array([part[self.terms] for part in (columns.means, columns.norms, ridges)])

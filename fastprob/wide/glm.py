@@ -23,7 +23,7 @@ from ..glm.penalty import Penalty
 from ..glm.restarts import restarted
 from ..glm.sgd import Diagonal, SgdFit
 from ..limits import require_room
-from ..priors import Gaussian, Jeffreys
+from ..priors import Gaussian, Jeffreys, parts_of
 from ..rows import Rows
 from .basis import Basis
 from .choice import has_room_for_gram
@@ -149,7 +149,7 @@ def fit(
     batch: Batch, responses: list[Numeric], likelihood: Likelihood, prior: Any, classes: int, centred: bool, limit: int
 ) -> WideNewtonFit | None:
     """None leaves the batch to the curvature matrix."""
-    parts = prior if isinstance(prior, list | tuple) else [prior]
+    parts = parts_of(prior)
     if any(
         isinstance(part, Jeffreys) or (isinstance(part, Gaussian) and np.ndim(part.precision) > 1) for part in parts
     ):

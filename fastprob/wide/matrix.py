@@ -9,8 +9,6 @@ from scipy import sparse
 from scipy.linalg.blas import dsyrk
 
 from fastprob_kernels import wide
-from fastprob_kernels.host import LANES
-from fastprob_kernels.sgd import accumulate, project
 from fastprob_kernels.source import Entries, describe
 
 from ..data.containers import Array
@@ -18,10 +16,11 @@ from ..data.entries import gap, to_sparse
 from ..data.numeric import Numeric
 from ..design import Design
 from ..parallel import share
+from ..row_products import RowProducts
 
 _BLOCK = 2**18  # values of dense columns that are made float64 at a time
 _FEW = 4  # vectors; for more, BLAS is the faster
-_PIECES = 8  # of a pass over them; fixed, so that sums do not depend on the number of threads
+_MOST_PIECES = 32  # of a pass over the entries
 
 
 class NeedsGramError(ValueError):
@@ -105,12 +104,10 @@ class Matrix:
         return entries_of(self.compressed), entries_of(self.by_column)
 
     @cached_property
-    def _dense_pass(self) -> tuple[tuple[Array, Array], tuple[Array, Array, Array]]:
-        """The spans and the last arguments of the kernels that read a row at a time."""
-        width, cuts = len(self.dense_terms), np.arange(_PIECES + 1) * self.rows // _PIECES
-        frame = np.zeros((1, (width + LANES) & -LANES))
-        frame[0, :width] = self.origin[self.dense_terms]
-        return (cuts[:-1], cuts[1:]), (np.arange(self.rows), describe([[self.dense]], False, False)[0], frame)
+    def _dense_products(self) -> RowProducts:
+        products = RowProducts(describe([[self.dense]], False, False)[0], np.arange(self.rows))
+        products.frame[0, : len(self.dense_terms)] = self.origin[self.dense_terms]
+        return products
 
     def _multiply(self, transposed: bool, matrix: Array, squared: bool = False) -> Array:
         starts, terms, values, _ = self._compressed_lines[transposed]
@@ -125,11 +122,9 @@ class Matrix:
             for terms, block in self.dense_blocks():
                 out += block @ slopes[terms]
         elif width:
-            spans, place = self._dense_pass
-            vectors, products = np.zeros((count, place[2].size)), np.empty((count, self.rows))
+            vectors = np.zeros((count, self._dense_products.frame.size))
             vectors[:, :width] = slopes[self.dense_terms].T
-            share(project, spans, (vectors, False, products, *place), self._dense_cost(count))
-            out += products.T
+            out += self._dense_products.project(vectors).T
         return out
 
     def times(self, slopes: Array) -> Array:
@@ -147,21 +142,15 @@ class Matrix:
             return factors, self.transposed_times(factors)
         entries = self._design.entries
         # Each piece has its own sums, so it must dwarf those. An even number of pieces suits two threads.
-        count = int(np.clip(len(entries.terms) // max(_BLOCK, 4 * self.terms) & -2, 1, 4 * _PIECES))
+        count = int(np.clip(len(entries.terms) // max(_BLOCK, 4 * self.terms) & -2, 1, _MOST_PIECES))
         cuts, sums = np.arange(count + 1) * self.rows // count, np.zeros((count, self.terms))
         whole = slopes[:, 0], weights, factors[:, 0], *entries[:3]
         share(wide.add_bent, (cuts[:-1], cuts[1:], sums), whole, 2.0 * len(entries.terms) / count)
         return factors, self._with_dense_sums(factors, sums.sum(axis=0)[:, None])
 
-    def _dense_cost(self, count: int) -> float:
-        return self.dense.size * (0.5 + 0.2 * count) / _PIECES
-
     def _dense_sums(self, factors: Array, squared: bool) -> Array:
         """If `squared`, the last column's sums are of squares."""
-        (spans, place), count = self._dense_pass, factors.shape[1]
-        sums = np.zeros((_PIECES, count, place[2].size))
-        share(accumulate, (*spans, sums), (factors.T.copy(), squared, *place), self._dense_cost(count))
-        return np.asarray(sums.sum(axis=0)[:, : len(self.dense_terms)].T)
+        return self._dense_products.accumulate(factors.T.copy(), squared)[:, : len(self.dense_terms)].T
 
     def _entry_sums(self, factors: Array, squared: bool) -> Array:
         if self.compressed is None:

@@ -1,19 +1,28 @@
-"""Each row's score and information, for robust errors on a design whose products are taken elsewhere."""
+"""A likelihood row by row, for designs whose products are taken elsewhere."""
 
-from .compiler import Floats1, kernel
+from .compiler import Floats2, kernel
 from .families import row_at
 from .host import LANES
-from .links import mean_at
-from .newton_state import ProblemType
-from .simd import load, store
+from .links import mean_at, starting_eta
+from .simd import load, maximum, splat, store
+from .systems import in_lane
+
+Y, ETA, LOSS, SCORE, CURVATURE, PEARSON, INFORMATION, FIELDS = range(8)  # rows of a table
 
 
 @kernel
-def score_rows(etas: Floats1, ys: Floats1, scale: float, problem: ProblemType) -> int:
-    """Replace eta by the score, and y by the expected information. Both are whole vectors."""
-    a, b = etas.reshape(1, len(etas)), ys.reshape(1, len(ys))
-    for r in range(0, len(etas), LANES):
-        row = row_at(problem.kind, problem.power, scale, load(b, 0, r), mean_at(problem.link, load(a, 0, r)))
-        store(a, 0, r, row.score)
-        store(b, 0, r, row.expected)
+def score_rows(kind: int, link: int, power: float, scale: float, table: Floats2) -> int:
+    """From each column's y and eta, fill in the rest. The curvature is near the observed one, but positive."""
+    for i in range(0, table.shape[1], LANES):
+        row = row_at(kind, power, scale, load(table, Y, i), mean_at(link, load(table, ETA, i)))
+        store(table, LOSS, i, row.loss)
+        store(table, SCORE, i, row.score)
+        store(table, CURVATURE, i, maximum(row.observed, row.expected * 0.1))
+        store(table, PEARSON, i, row.pearson)
+        store(table, INFORMATION, i, row.expected)
     return 0
+
+
+@kernel
+def eta_near(link: int, mean: float) -> float:
+    return float(in_lane(starting_eta(link, splat(mean)), 0))

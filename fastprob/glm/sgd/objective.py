@@ -8,7 +8,7 @@ import numpy as np
 from ...data.batch import Batch
 from ...data.containers import Array
 from ...data.numeric import Numeric, check_values
-from ...priors import Gaussian
+from ...priors import Gaussian, parts_of
 from ..likelihood import Likelihood
 from ..observations import Observations
 from ..penalty import Penalty
@@ -26,7 +26,7 @@ class Diagonal(NamedTuple):
     @staticmethod
     def split(prior: Any, intercept_prior: Any, features: int, centred: bool) -> tuple[Penalty, "Diagonal"]:
         """As `Penalty.of`. The penalty keeps any L1 term, and the facts about the rest."""
-        parts = [] if prior is None else list(prior) if isinstance(prior, list | tuple) else [prior]
+        parts = parts_of(prior)
         slopes = next((part for part in parts if isinstance(part, Gaussian)), Gaussian(precision=0.0))
         penalty = Penalty.of([Gaussian() if part is slopes else part for part in parts], intercept_prior, 1, centred)
         if penalty.jeffreys or np.ndim(slopes.precision) == 2:
