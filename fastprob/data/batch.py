@@ -184,6 +184,13 @@ class Batch:
             np.where(self.present(*others), self.weights.to_numpy() if self.weights else 1, 0), "sample_weight"
         )
 
+    def positive_weights(self) -> Array:
+        """Those of rows to predict, where they divide the noise."""
+        weights = self.weights.to_numpy() if self.weights else np.ones(self.rows)
+        if (bad := ~(np.isfinite(weights) & (weights > 0))).any():
+            raise ValueError(f"sample_weight must be positive and finite, but is not in row {bad.argmax()}.")
+        return weights
+
     def read_times(self, dated: bool, span: str) -> Array:
         times = read_times(self.time, dated, span, self.drop)
         if times.ndim == 0:

@@ -322,9 +322,7 @@ class GLM(RegressorMixin, EventModel):  # type: ignore[misc]
         from .predictive import predictive
 
         batch, offsets = self._read(X, by, unseen, offset, exposure, sample_weight=sample_weight)
-        weights = batch.weights.to_numpy() if batch.weights else np.ones(batch.rows)
-        if (bad := ~(np.isfinite(weights) & (weights > 0))).any():
-            raise ValueError(f"sample_weight must be positive and finite, but is not in row {bad.argmax()}.")
+        weights = batch.positive_weights()
         fit, picks, etas, spreads = self._laplace(batch, unseen, time)
         return predictive(fit, picks, etas + offsets, spreads, weights)
 
