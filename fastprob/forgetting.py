@@ -20,6 +20,7 @@ from .parallel import share
 
 DISTINCT = LOG_WEIGHT  # a record that fades has no use for that field, and keeps there the share that `pairs` defines
 _NONE = np.empty(0)
+_MOST_DECAYS = 1e14  # from a time of zero; there, float64's rounding of a time moves a weight by 1%
 
 
 class UndefinedError(ValueError, AttributeError):
@@ -75,10 +76,22 @@ class Forgetting(NamedTuple):
     def moment(self, time: Any) -> float:
         """One time, on the clock's scale."""
         if not self.dated and type(time) in (int, float) and math.isfinite(time):
-            return float(time)
+            return self._resolved(float(time))
+        if isinstance(time, str) and not self.dated:
+            raise ValueError(
+                f"time must be one number here, not a column's name or a date, as half_life is a number; got {time!r}."
+            )
         if isinstance(time, str | datetime.date) or np.ndim(time) == 0:
-            return float(read_times([time], self.dated, "half_life", drop=False)[0])
+            return self._resolved(float(read_times([time], self.dated, "half_life", drop=False)[0]))
         raise ValueError("time must be a single moment here.")
+
+    def _resolved(self, moment: float) -> float:
+        if abs(moment) * self.rate > _MOST_DECAYS:
+            raise ValueError(
+                "half_life is too short for times this far from zero, whose rounding would show; "
+                "count them from a later start."
+            )
+        return moment
 
     def weigh(self, batch: Batch, *others: Numeric) -> Ages:
         """Discount the batch's weights. Rows that are absent, with no weight or a NaN, do not move the clock."""
@@ -86,6 +99,7 @@ class Forgetting(NamedTuple):
         if self.timed:
             times = batch.read_times(self.dated, "half_life")
             present &= ~np.isnan(times)
+            self._resolved(float(np.abs(times).max(where=present, initial=0.0)))
         starts, stops, order = batch.spans()
         clocks, counts, discounts = np.empty(len(starts)), np.empty(len(starts)), np.zeros(batch.rows)
         if len(starts):

@@ -14,6 +14,8 @@ def migrate(version: int, kinds: set[str], state: dict[str, Any]) -> None:
     """`kinds` names the model's class and its bases. Version 3 only added fields, whose defaults suit older files."""
     if version < 2:
         _from_version_1(kinds, state)
+    if version < 4 and (formula := state["schema"].get("formula")):
+        formula["lenient"] = True
     if version < 4 and "lines" in state:
         _from_version_3(kinds, state)
 

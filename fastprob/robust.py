@@ -45,6 +45,8 @@ def _find_cells(batch: Batch, rows: Rows, cluster: Any) -> _Cells:
     columns = key_columns(cluster, "cluster")
     batch.check_length("cluster", len(columns[0].words))
     clusters, present = Grouping(columns), batch.present(*rows.inputs[1:])
+    if rows.weighted:  # these weights also leave out the rows that another output has dropped
+        present &= rows.inputs[-1].to_numpy() != 0
     codes = clusters.expand(np.arange(len(clusters.keys)))
     if (lost := present & (codes < 0)).any():
         raise ValueError(f"cluster has a NaN or null in row {lost.argmax()}; every row that is used needs one.")

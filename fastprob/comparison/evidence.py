@@ -33,6 +33,7 @@ class Evidence(NamedTuple):
     trials: Array | None  # of a regression on proportions
     summaries: Summaries
     targets: list[Hashable] | None  # the names of y's columns, or the terms on a formula's left side
+    sources: set[Hashable]  # the columns that such terms are worked out from, if they are more than names
     key_columns: list[Hashable] | None
     classes: set[Hashable] | None
     discrete: bool | None
@@ -89,7 +90,18 @@ def read_evidence(name: Hashable, model: Any) -> Evidence:
     summaries = {what: Summary(each.values[order], each.slack[order]) for what, each in summaries.items()}
     classes = set(np.asarray(model.classes_).tolist()) if hasattr(model, "classes_") else None
     return Evidence(
-        name, logs, keys, rows, repeats, trials, summaries, _targets(model), _key_columns(model), classes, *nature
+        name,
+        logs,
+        keys,
+        rows,
+        repeats,
+        trials,
+        summaries,
+        _targets(model),
+        _sources(model),
+        _key_columns(model),
+        classes,
+        *nature,
     )
 
 
@@ -112,7 +124,16 @@ def _left_side(schema: Schema) -> list[Hashable]:
     left = sides(schema.formula)[0]
     if left is None or left.is_bare:
         return _named(schema, "y") or [*(left.columns if left else ())]
-    return [_plainly(str(term)) for term in left.terms]
+    return [_plainly(str(term).replace("`", "")) for term in left.terms]
+
+
+def _sources(model: Any) -> set[Hashable]:
+    if not ((schema := schema_of(model)) and schema.formula):
+        return set()
+    from ..data.formula import sides
+
+    left = sides(schema.formula)[0]
+    return set() if left is None or left.is_bare else set(left.columns)
 
 
 def _plainly(term: str) -> str:

@@ -63,7 +63,7 @@ def summaries(model: Any) -> Summaries:
     if kind in (families.BINOMIAL, families.POISSON):
         found["log-likelihoods of a perfect fit"] = Summary(_saturated(fit), SLACK * (np.sqrt(weights) + fit.deviance))
     if (kind, likelihood.link) == (families.POISSON, links.LOG) and fit.centred and not isinstance(fit, PooledFit):
-        found["means"] = relative(_total_count(fit.in_full) / weights)
+        found["means"] = relative(_total_count(fit.in_full) / weights, 1e-3)  # a large fit's curvature has four digits
     if model._notes["needs"] or likelihood.estimates_shape:  # the null deviance depends on an offset or a shape
         return found
     if kind == families.GAUSSIAN:

@@ -77,6 +77,12 @@ def _require_same_size(ours: Evidence, theirs: Evidence) -> None:
         require("numbers of trials", ours.trials, theirs.trials, ~np.isnan(ours.trials + theirs.trials))
 
 
+def _may_be_stored(ours: Evidence, theirs: Evidence) -> bool:
+    """Is one y a calculation, and the other a column that might hold its result?"""
+    calculated, stored = (ours, theirs) if ours.sources else (theirs, ours)
+    return bool(calculated.sources) and not stored.sources and calculated.sources.isdisjoint(stored.targets or ())
+
+
 def _require_same_kind(ours: Evidence, theirs: Evidence) -> None:
     if _differ(ours.discrete, theirs.discrete):
         mass, density = (ours, theirs) if ours.discrete else (theirs, ours)
@@ -86,7 +92,7 @@ def _require_same_kind(ours: Evidence, theirs: Evidence) -> None:
         )
     for what, one, other in (
         ("explain different numbers of columns", ours.outputs, theirs.outputs),
-        ("explain different columns", ours.targets, theirs.targets),
+        ("explain different columns", ours.targets, None if _may_be_stored(ours, theirs) else theirs.targets),
         ("saw different classes", ours.classes, theirs.classes),
     ):
         if _differ(one, other):

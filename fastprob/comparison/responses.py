@@ -48,7 +48,8 @@ def of_family(model: Any) -> Summaries:
         return {}
     (tau, nu), weights = model._data(np.atleast_2d(model._chosen(None, None))), model.count()
     if kind is not DirichletCategorical:
-        return {"means": relative((tau if kind in (BetaBernoulli, GammaPoisson) else nu) / weights, 1e-11)}
+        means = (tau if kind in (BetaBernoulli, GammaPoisson) else nu) / weights
+        return {"means": relative(means, SLACK if kind is GammaExponential else 1e-11)}
     classes = model._classes
     summaries = {f"counts of {label!r}": relative(tau[:, j], 1e-11) for j, label in enumerate(classes)}
     summaries["counts of the commonest category"] = relative(tau.max(axis=1), 1e-11)  # whatever the labels

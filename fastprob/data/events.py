@@ -19,6 +19,18 @@ def _is_mapping(x: Any) -> bool:
     return type(x) is not np.ndarray and hasattr(x, "keys")  # a dict, or a row of a pandas table
 
 
+def _by_name(x: Any, schema: Schema | None) -> Any:
+    """A named tuple whose fields include the model's columns is a mapping."""
+    named = hasattr(x, "_fields") and schema and schema.names and set(schema.names) <= set(x._fields)
+    return x._asdict() if named else x
+
+
+def holds(x: Any, schema: Schema | None, argument: str) -> bool:
+    """Does the event have the column that the model knows as this argument?"""
+    names, x = schema.roles.get(argument, []) if schema else [], _by_name(x, schema)
+    return bool(names) and _is_mapping(x) and all(name in x for name in ([names] if isinstance(names, str) else names))
+
+
 @functools.lru_cache(64)
 def _terms_by_value(schema: Schema) -> list[tuple[Hashable, int, dict[Any, int] | None]]:
     """Each column's name and first term and, if it has levels, their terms. The reference gets a spare one."""
@@ -65,6 +77,7 @@ def as_row(x: Any, schema: Schema) -> Array | None:
     """The event's finite features, in the model's order, or None."""
     if (row := plain_row(x, schema)) is not None:
         return row
+    x = _by_name(x, schema)
     if schema.formula or (schema.levels and not _is_mapping(x)):
         return None
     if _is_mapping(x):
@@ -83,7 +96,7 @@ def as_row(x: Any, schema: Schema) -> Array | None:
 
 def one_row(x: Any, schema: Schema | None) -> Any:
     """The event as a batch's X."""
-    if _is_mapping(x):
+    if _is_mapping(x := _by_name(x, schema)):
         if schema and schema.names is None and isinstance(x, dict):
             raise ValueError("x names its features, but this model was started on rows without names.")
         import pandas as pd

@@ -1,7 +1,8 @@
 """A table's terms by a formula. formulaic is given clean columns, so that containers and unused categories do not show.
 
 A schema's `formula` holds the `text`, the columns `available` to a dot, the `terms`, whether they are `centred` and
-keep `every_level`, what `transforms` such as splines learned, and the `categories` of each factor.
+keep `every_level`, what `transforms` such as splines learned, and the `categories` of each factor. An older file's is
+`lenient`: a NaN in a calculation does not make its row null.
 """
 
 import copy
@@ -57,7 +58,8 @@ def _working_out(text: str) -> Iterator[None]:
             f"with, or that is not in its levels=: {str(warning).partition(': ')[2].partition('}')[0]}}}."
         ) from None
     except (formulaic.errors.FormulaicError, ValueError, TypeError, ArithmeticError) as error:
-        raise ValueError(f"Cannot work out the formula {text!r} for these rows: {error}") from None
+        hint = " For a power, write ** in place of ^." if "xor" in str(error) else ""
+        raise ValueError(f"Cannot work out the formula {text!r} for these rows: {error}{hint}") from None
 
 
 def _materialise(terms: Any, frame: pd.DataFrame, text: str, functions: dict[str, Any], **options: Any) -> Any:
@@ -84,10 +86,7 @@ def _own_frame(features: Features) -> pd.DataFrame:
 def _null_rows(side: Side, features: Features, text: str, present: Array | None, argument: str) -> Array:
     """Where a column is null or, among the `present` rows, a calculation is NaN. Raises unless those are dropped."""
     check_values(features.numbers, features.drop)
-    null = features.numbers.nulls() if features.drop else np.zeros(features.numbers.shape[0], bool)
-    for column in features.categoricals.values():
-        if column.null_row is not None:
-            null |= column.nulls()
+    null = features.nulls()
     frame = _own_frame(features) if side.calculations else None
     for calculation in side.calculations:
         with _working_out(text):
@@ -102,7 +101,10 @@ def _null_rows(side: Side, features: Features, text: str, present: Array | None,
 
 def null_rows(features: Features, formula: dict[str, Any], present: Array | None) -> Array:
     """Those of the right side."""
-    return _null_rows(sides(formula)[1], features, formula["text"], present, "X")
+    right = sides(formula)[1]
+    return _null_rows(
+        right._replace(calculations=()) if formula.get("lenient") else right, features, formula["text"], present, "X"
+    )
 
 
 def _transforms(states: dict[str, Any]) -> str:
@@ -209,9 +211,10 @@ def encode(
 ) -> tuple[Numeric, Schema, bool]:
     """As `levels.encode`, given the `null_rows`. Transforms learn from the `present` rows; `unseen` is for those."""
     assert schema.formula
+    counted = ~null if present is None else present
     if sides(schema.formula)[1].only_lists_columns and (present is None or present.any()):
-        return _encode_columns(features, schema, unseen, present)
-    codes = {name: column.codes(schema.levels[name], unseen, present) for name, column in features.categoricals.items()}
+        return _encode_columns(features, schema, unseen, counted)
+    codes = {name: column.codes(schema.levels[name], unseen, counted) for name, column in features.categoricals.items()}
     void = null if present is not None else np.logical_or.reduce([null, *(each < 0 for each in codes.values())])
     used, marks = ~void if present is None else present, np.where(void, np.nan, 0.0)
     if not used.any():

@@ -119,9 +119,13 @@ def with_reference(names: Iterable[Hashable], every_level: bool, centred: bool) 
 
 
 def encode(
-    numbers: Numeric, categoricals: dict[Hashable, Categorical], schema: Schema, unseen: str
+    numbers: Numeric,
+    categoricals: dict[Hashable, Categorical],
+    schema: Schema,
+    unseen: str,
+    present: Array | None = None,
 ) -> tuple[Numeric, bool]:
-    """The terms of all the columns; and is some row null for an unseen level?"""
+    """The terms of all the columns; and is some row null for an unseen level? Only `present` rows can raise."""
     rows, blocks, voided = numbers.shape[0], [], False
     codes, dense = np.empty((len(categoricals), rows), np.int32), iter(numbers.blocks)
     lines, places = iter(codes), schema.places()
@@ -129,7 +133,7 @@ def encode(
         if (column := categoricals.get(name)) is None:
             blocks.append(next(dense))
             continue
-        found = column.find(schema.levels[name], unseen)
+        found = column.find(schema.levels[name], unseen, present)
         terms, void = found + place.stop - len(schema.levels[name]), (found < 0) & (unseen == "nan")
         column.write_terms(np.where(void, NULL_TERM, np.where(terms < place.start, NO_TERM, terms)), next(lines))
         blocks += [gap(rows, len(place))] * bool(place)

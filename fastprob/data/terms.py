@@ -4,6 +4,8 @@ from collections.abc import Hashable
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from . import levels
 from .containers import Array, Column
 from .levels import Categorical, check_text, is_categorical
@@ -32,6 +34,13 @@ class Features:
             if column.name in schema.levels if schema else column.name in declared or is_categorical(column):
                 self.categoricals[column.name] = Categorical(column, drop, column.name in declared)
         self.numbers = from_columns([column for column in columns if column.name not in self.categoricals], "X", rows)
+
+    def nulls(self) -> Array:
+        null = self.numbers.nulls() if self.drop else np.zeros(self.numbers.shape[0], bool)
+        for column in self.categoricals.values():
+            if column.null_row is not None:
+                null |= column.nulls()
+        return null
 
     def _levels(self, schema: Schema, present: Array | None) -> dict[Hashable, Array]:
         """Those of the `present` rows. Text is checked when the schema has none of its levels yet."""
@@ -71,7 +80,9 @@ class Features:
             null = formula.null_rows(self, schema.formula, None)
             X, _, voided = formula.encode(self, schema, unseen, null, None, False)
         else:
-            X, voided = levels.encode(self.numbers, self.categoricals, schema, unseen)
+            X, voided = levels.encode(
+                self.numbers, self.categoricals, schema, unseen, ~self.nulls() if self.drop else None
+            )
             if voided and not self.drop:
                 check_values(self.numbers, drop=False)
         return X, self.drop or voided

@@ -23,7 +23,8 @@ def text_words(column: Series) -> Array | None:
         return None
     import pyarrow as pa
 
-    chunks = [chunk.cast(pa.large_string()) for chunk in pa.chunked_array(native).chunks if len(chunk)]
+    text = pa.chunked_array(pa.array(native) if column.implementation.is_pandas_like() else native)
+    chunks = [chunk.cast(pa.large_string()) for chunk in text.chunks if len(chunk)]
     offsets = [np.frombuffer(chunk.buffers()[1], np.int64, len(chunk) + 1, 8 * chunk.offset) for chunk in chunks]
     if (longest := max(np.diff(each).max() for each in offsets)) > _LONGEST or not longest:
         return None

@@ -32,6 +32,8 @@ def as_times(value: Any, dated: bool, span: str) -> Array:
     """A datetime64 array if `dated`, or else one of numbers. `span` names the setting that decided which."""
     frame = as_frame(value, "time")
     times = np.asarray(value) if frame is None else columns_of(frame)[0].to_numpy()
+    if times.dtype.kind == "m":
+        raise ValueError("time holds durations; add them to a start, or divide them by a unit to get numbers.")
     example = next((each for each in times.flat if each is not None), None) if times.dtype == object else None
     if dated and times.dtype.kind in "fO" and example is None and np.isnan(times.astype(float)).all():
         return np.full(times.shape, "NaT", "M8[s]")

@@ -14,7 +14,7 @@ from fastprob_kernels.status import EMPTY, STATUS
 
 from ..data.batch import Batch
 from ..data.containers import Array
-from ..data.events import FLOAT64, as_row, one_row, one_value, plain_row
+from ..data.events import FLOAT64, as_row, holds, one_row, one_value, plain_row
 from ..prediction import predict_rows
 from ..stream import Stream
 from .belief import FORGOTTEN, belief_of
@@ -27,6 +27,7 @@ class EventModel(OnlineModel):
     def _learn_one(self, x: Any, y: Any, key: Any, time: Any, weight: Any, offset: float | None) -> bool:
         """False leaves the event to the batch path, which drops it or explains it. So does an `offset` of None."""
         stream: Any = self._stream
+        weight = 1.0 if weight is None else weight
         if stream is None or offset is None or not (type(weight) is float or isinstance(weight, REAL)):
             return False
         row = x if type(x) is ndarray and x.dtype is FLOAT64 and x.ndim == 1 else as_row(x, stream.schema)
@@ -61,7 +62,10 @@ class EventModel(OnlineModel):
         """An event as a batch of one."""
         schema = self._schema if self.__sklearn_is_fitted__() else None
         given = {name: one_value(value) for name, value in {"by": key, **others}.items()}
-        given |= {"y": [None] if y is None else one_value(y), "sample_weight": [weight]}
+        given["y"] = [None] if y is None and not (self.formula or holds(x, schema, "y")) else one_value(y)
+        given["sample_weight"] = (
+            [1.0] if weight is None and not holds(x, schema, "sample_weight") else one_value(weight)
+        )
         return self._learn(one_row(x, schema), given, False, **extras)
 
     def _eta_of(self, x: Any, key: Any, time: Any) -> float:

@@ -164,9 +164,9 @@ class LogisticRegression(ClassifierMixin, EventModel):  # type: ignore[misc]
 
     def _fit_plain(self, X: Array, y: Array) -> bool:
         """A short cut for small, bare arrays. False means that it does not apply, or gave no ok fit."""
+        penalty = self._penalty()
         if _SETTINGS(self) != _USUAL_SETTINGS or not is_small_and_plain(X, y) or not (labels := two_classes(y)):
             return False
-        penalty = self._penalty()
         if (answers := fit_small(X, labels[1], penalty.alpha)) is None:
             return False
         schema, fit = Schema(X.shape[1], None, {}, False), NewtonFit(None, answers, LOGISTIC, penalty, True)
@@ -200,7 +200,14 @@ class LogisticRegression(ClassifierMixin, EventModel):  # type: ignore[misc]
         return self._learn(X, {"y": y, "sample_weight": sample_weight, "by": by, "time": time}, classes=classes)
 
     def learn_one(
-        self, x: Any, y: Any, key: Any = None, *, sample_weight: float = 1.0, classes: Any = None, time: Any = None
+        self,
+        x: Any,
+        y: Any = None,
+        key: Any = None,
+        *,
+        sample_weight: float | None = None,
+        classes: Any = None,
+        time: Any = None,
     ) -> Self:
         """Learn one row, at a cost of the square of the features. `x` is a sequence, or maps names to values."""
         try:
@@ -290,8 +297,7 @@ class LogisticRegression(ClassifierMixin, EventModel):  # type: ignore[misc]
     @property
     def classes_(self) -> Array:
         """The labels, sorted. They are shared by all the groups."""
-        classes: Array = self._notes["classes"]
-        return classes
+        return read_only(self._notes["classes"])
 
     def _by_output(self, values: Array) -> Any:
         # As in scikit-learn, one model of two classes keeps a leading axis.

@@ -207,10 +207,10 @@ class GLM(RegressorMixin, EventModel):  # type: ignore[misc]
     def learn_one(
         self,
         x: Any,
-        y: Any,
+        y: Any = None,
         key: Any = None,
         *,
-        sample_weight: float = 1.0,
+        sample_weight: float | None = None,
         offset: float | None = None,
         exposure: float | None = None,
         time: Any = None,

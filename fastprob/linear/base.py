@@ -13,7 +13,7 @@ from fastprob_kernels.status import STATUS
 
 from ..data.batch import Batch
 from ..data.containers import Array
-from ..data.events import FLOAT64, as_row, one_row, one_value, plain_row
+from ..data.events import FLOAT64, as_row, holds, one_row, one_value, plain_row
 from ..data.keys import find
 from ..data.schema import Schema
 from ..estimator import LinearModel
@@ -168,12 +168,13 @@ class GaussianLinearModel(RegressorMixin, SolvedStream, LinearModel):  # type: i
             with stream.steady():
                 if self._learn_sound_event(stream, x, y, key, time):
                     return self
-        given = {
-            "y": one_row(y, None) if np.ndim(y) or hasattr(y, "keys") else None if y is None and self.formula else [y],
-            "by": one_value(key),
-            "time": one_value(time),
-        }
-        learn_rows(self, one_row(x, stream.schema if stream else None), given)
+        schema = stream.schema if stream else None
+        if y is None:
+            y = None if self.formula or holds(x, schema, "y") else [None]
+        else:
+            y = one_row(y, None) if np.ndim(y) or hasattr(y, "keys") else [y]
+        weights = {"sample_weight": None} if holds(x, schema, "sample_weight") else {}
+        learn_rows(self, one_row(x, schema), {"y": y, "by": one_value(key), "time": one_value(time), **weights})
         return self
 
     def predict(self, X: Any, by: Any = None, *, time: Any = None, unseen: Unseen | None = None) -> Array:

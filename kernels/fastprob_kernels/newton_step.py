@@ -110,8 +110,10 @@ def _separates(fit: Fit, holds: Holds, totals: Floats1) -> bool:
     if totals[GAIN] <= LEAST_GAIN:
         return False
     slack = 1e-12 * totals[GAIN]
-    for j in range(1, fit.width):  # rounding of values far from zero can break a tie by this much
-        slack += 4.0 * ROUNDING * abs(fit.vectors[ORIGIN, j] * fit.vectors[SCALE, j] * fit.vectors[STEP, j])
+    # Rounding can break a tie by this much: that of values far from zero, and of large terms that nearly cancel.
+    for j in range(fit.progress.classes, fit.progress.classes * fit.progress.columns):
+        size = abs(fit.vectors[ORIGIN, j] * fit.vectors[SCALE, j]) + 2.0  # the scaled values are about one
+        slack += 4.0 * ROUNDING * size * abs(fit.vectors[STEP, j])
     return bool(totals[HARM] <= min(slack, 1e-3 * totals[GAIN])) and prior_ignores_step(fit, holds)
 
 

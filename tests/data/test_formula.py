@@ -263,3 +263,14 @@ def test_a_level_that_formulaic_would_skip_is_refused(right):
         fp.Ridge(formula=f"y ~ {right}").fit(table)
     reference, plain = (fp.LinearRegression(formula=f"y ~ {right}").fit(each) for each in (table, TABLE))
     assert_allclose(reference.coef_, plain.coef_)
+
+
+def test_an_older_file_still_takes_a_nan_in_a_comparison_for_false(tmp_path):
+    model = fp.Ridge(formula="y ~ I(np.where(x > 0, log(x), -1) > 0)").fit(TABLE)
+    model.save(tmp_path / "model")
+    with zipfile.ZipFile(tmp_path / "model") as new, zipfile.ZipFile(tmp_path / "older", "w") as old:
+        for name in new.namelist():
+            content = new.read(name).replace(b"np.where(x > 0, log(x), -1)", b"log(x)")
+            old.writestr(name, content.replace(b'"version": 4', b'"version": 3'))
+    fp.load(tmp_path / "older").save(tmp_path / "again")
+    assert_allclose(fp.load(tmp_path / "again").predict(TABLE), model.predict(TABLE))

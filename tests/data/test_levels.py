@@ -278,3 +278,12 @@ def test_big_endian_columns_are_keys_labels_and_levels():
 def test_a_batch_of_no_rows_says_which_columns_are_text(nothing):
     model = fp.LogisticRegression().partial_fit(nothing, []).learn_one({"x": 1.0, "town": "ely"}, True)
     assert list(model.terms_) == ["x", "town[ely]"]
+
+
+@pytest.mark.parametrize("formula", [None, "y ~ x + g", "y ~ x * g"])
+def test_a_level_of_dropped_rows_alone_predicts_nan(formula):
+    table = pd.DataFrame({"x": [1, 2, 3, 4, np.nan], "g": list("ababc"), "y": [1, 2, 4, 3, 5.0]})
+    model = fp.Ridge(formula=formula, missing="drop").fit(table, "y")
+    assert list(np.isnan(model.predict(table))) == [False] * 4 + [True]
+    with pytest.raises(ValueError, match="the level 'c'"):
+        model.predict(table.fillna(1.0))

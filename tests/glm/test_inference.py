@@ -189,3 +189,10 @@ def test_a_predictive_far_wider_than_its_noise_is_smooth(rng):
     masses = predictive.pmf(np.rint(predictive.median() * np.linspace(0.999, 1.001, 20))[:, None])
     assert masses.max() < 1.01 * masses.min()
     assert fp.GLM("binomial").fit(table[["x", "w"]], table.y > 2, "w").predictive(table.assign(w=4)).ppf(1).min() == 4
+
+
+def test_clusters_that_another_output_drops_are_not_counted(rng):
+    X, Y, cluster = rng.normal(size=(60, 1)), rng.normal(size=(60, 2)), np.arange(60) // 10
+    Y[:20, 1] = np.nan
+    model = fp.LinearRegression("cluster", missing="drop").fit(X, Y, cluster=cluster)
+    assert_allclose(model.coef_se_, fp.LinearRegression("cluster").fit(X[20:], Y[20:], cluster=cluster[20:]).coef_se_)

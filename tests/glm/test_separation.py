@@ -115,3 +115,17 @@ FLAGGED += [[1, -0.89, 0.395], [0, 0.846, -0.004]]
 def test_a_step_that_throws_a_flag_far_along_its_tail(link, last):
     y, weights = [0, 1, 1, 1, 0, 1, last], [1.21, 0.51, 8.66, 1.72, 2.17, 0.23, 1.27]
     assert fp.GLM("binomial", link).fit(FLAGGED, y, weights).status_ == "separated"
+
+
+@pytest.mark.filterwarnings("ignore::fastprob.FitWarning")
+@pytest.mark.parametrize("size", [2000, 1e4, 1e6, 1.7e9])
+@pytest.mark.parametrize(
+    "model", [fp.LogisticRegression(np.inf), fp.GLM("binomial"), fp.GLM("poisson")], ids=["logistic", "glm", "poisson"]
+)
+@pytest.mark.parametrize("centred", [False, True])
+def test_separation_by_the_difference_of_two_large_columns(rng, model, size, centred):
+    by, late = np.arange(6000) // 300, np.arange(6000) % 300 < 50
+    start = rng.integers(-size, size, 6000) if centred else size + rng.integers(0, 25, 6000)
+    y, model = rng.integers(0, 2, 6000), model.set_params(fit_intercept=centred)
+    assert set(model.fit(np.c_[start, start + late], y * ~late, by=by).status_) == {"separated"}
+    assert set(model.fit(np.c_[start, start + late], y, by=by).status_) == {"ok"}

@@ -418,3 +418,17 @@ def test_precision_weights_that_average_one_are_not_taken_for_other_data():
     weights = np.linspace(0.5, 1.5, len(Y))
     models = {len(each): fp.GLM("gamma", prior=UNIT).fit(X, np.exp(Y), *each) for each in ([], [weights])}
     assert sum(fp.compare(models).probabilities.values()) == pytest.approx(1)
+
+
+def test_large_poisson_fits_of_the_same_counts_are_compared():
+    rng = np.random.default_rng(15)
+    wide = rng.normal(size=(20_000, 14))
+    counts = rng.poisson(np.exp(1.2 * wide[:, 0]))
+    assert fp.compare({n: fp.GLM("poisson", prior=UNIT).fit(wide[:, :n], counts) for n in (1, 14)}).best == 1
+
+
+@pytest.mark.parametrize("left", ["log(`y`)", "np.log(Q('y'))", "stored"])
+def test_one_response_under_another_spelling_is_compared(left):
+    table = pd.DataFrame({"x": X[:, 0], "y": np.exp(Y), "stored": Y})
+    models = {side: Bayes(UNIT, 1.0, formula=f"{side} ~ x").fit(table) for side in ("log(y)", left)}
+    assert fp.compare(models).probabilities[left] == pytest.approx(0.5)
