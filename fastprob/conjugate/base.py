@@ -12,7 +12,7 @@ from ..data.batch import Missing
 from ..data.containers import Array
 from ..data.schema import Schema
 from ..parameters import check_level
-from .comparing import chance_of_largest
+from .comparing import against_spikes, against_strength, chance_of_largest
 from .observations import NUMBER, ObservationStream
 from .sums import LOG_BASE, NU, TAU
 
@@ -108,6 +108,14 @@ class ExponentialFamily(ObservationStream):
     def _fitted_prior(self, records: Array) -> dict[str, Any]:
         raise NotImplementedError(f"{type(self).__name__} cannot learn its prior.")
 
+    def _strength(self, tau: Any, nu: Any) -> Any:
+        """How much data these amount to."""
+        return nu
+
+    def _log_hyperprior(self, records: Array, shares: Array) -> float:
+        """Of this prior, less a constant, for distinct records that these shares of the keys have."""
+        return against_strength(self._strength(*self._updated(records)), shares) + against_spikes(self.prior()[0])
+
     # Records.
 
     def _parameters(self) -> dict[str, Any]:
@@ -131,9 +139,12 @@ class ExponentialFamily(ObservationStream):
         return records[..., LOG_BASE]
 
     def fit_prior(self) -> Self:
-        """Replace the prior by the one under which all the keys' data is likeliest (empirical Bayes)."""
+        """Replace the prior by the one under which all the keys' data is likeliest (empirical Bayes).
+
+        A weak hyperprior keeps it from being stronger than the data can support, as when a few keys look alike.
+        """
         records, stacked = self._select(None, None)
-        records = records[records[:, WEIGHT] > 0]
+        records = records[(records[:, WEIGHT] > 0) & (self._strength(*self._data(records)) > 0)]
         if not stacked or len(records) < 2:
             raise ValueError("fit_prior needs data for at least two keys.")
         self.parameters, self._learned_prior = self._fitted_prior(records), True

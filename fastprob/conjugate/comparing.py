@@ -85,19 +85,39 @@ def _chances(ask: Callable[[str, Any, Any], Array], count: int) -> Array:
     return np.asarray(np.maximum(chances, 0) / np.maximum(chances, 0).sum())
 
 
+def against_strength(strengths: Array, shares: Array, dimensions: int = 1) -> float:
+    """The log hyperprior that keeps a spread between keys from zero, given each key's posterior strength in rows.
+
+    Up to a constant it is the log of the weight that a key's own data gets, so it is flat where keys plainly differ.
+    At this power, keys that are exactly alike get posteriors no stronger than all their rows together.
+    """
+    return float(-(1 + dimensions) * shares @ np.log(strengths))
+
+
+def against_spikes(shapes: Any) -> float:
+    """The log hyperprior that keeps shapes from zero, where a posterior is a spike at the end of its range.
+
+    Against `against_strength` it settles a shape that the data say nothing of near Jeffreys' half.
+    """
+    return float(-4 * np.log1p(np.mean(0.5 / np.asarray(shapes))))
+
+
 def maximise_evidence(
     family: Any, records: Array, parameters_at: Callable[[Array], dict[str, Any]], size: int
 ) -> dict[str, Any]:
-    """The prior of greatest total evidence. `parameters_at` maps `size` unit-free numbers, zero at a fair guess."""
+    """The prior of greatest total evidence times hyperprior.
+
+    `parameters_at` maps `size` unit-free numbers, zero at a fair guess.
+    """
     from scipy.optimize import minimize
 
     _, first, repeats = np.unique(records.view(f"V{records[0].nbytes}"), return_index=True, return_counts=True)
     distinct, shares = records[first], repeats / len(records)
 
     def loss(point: Array) -> float:
-        return float(-shares @ type(family)(**parameters_at(point))._evidence(distinct))
+        trial = type(family)(**parameters_at(point))
+        return float(-shares @ trial._evidence(distinct) - trial._log_hyperprior(distinct, shares) / len(records))
 
-    # Keys that differ by chance alone would drive the prior's strength to infinity, so the search is bounded.
     options = {"ftol": 1e-14, "gtol": 1e-7, "maxfun": 10**6}
     best = minimize(loss, np.zeros(size), method="L-BFGS-B", jac="3-point", bounds=[(-14, 14)] * size, options=options)
     return dict(type(family)(**parameters_at(best.x)).parameters)

@@ -11,7 +11,7 @@ from ..data.containers import Array
 from ..data.grouping import selected_keys
 from ..stream import Stream
 from .base import ExponentialFamily, is_count, positive
-from .comparing import maximise_evidence
+from .comparing import against_spikes, against_strength, maximise_evidence
 from .sums import NU, TAU, add_to
 
 
@@ -42,6 +42,12 @@ class _Beta(ExponentialFamily):
 
     def _draw(self, tau: Any, nu: Any, shape: tuple[int, ...], rng: np.random.Generator) -> Any:
         return rng.beta(tau, nu, shape or None)
+
+    def _strength(self, tau: Any, nu: Any) -> Any:
+        return tau + nu
+
+    def _log_hyperprior(self, records: Array, shares: Array) -> float:
+        return against_strength(self._strength(*self._updated(records)), shares) + against_spikes(self.prior())
 
     def _fitted_prior(self, records: Array) -> dict[str, Any]:
         successes, failures = (part.sum() + 0.5 for part in self._data(records))

@@ -15,7 +15,7 @@ from ..data.keys import key_columns, plain_values, show
 from ..data.schema import Schema
 from ..stream import Stream
 from .base import ExponentialFamily, is_count
-from .comparing import maximise_evidence
+from .comparing import against_spikes, against_strength, maximise_evidence
 from .sums import OneHot, add_to
 
 
@@ -141,6 +141,10 @@ class DirichletCategorical(ExponentialFamily):
         from scipy import stats
 
         return stats.beta(tau, _others(tau))
+
+    def _log_hyperprior(self, records: Array, shares: Array) -> float:
+        dimensions = max(int(self._data(records)[0].any(axis=0).sum()) - 1, 1)
+        return against_strength(self._updated(records)[1], shares, dimensions) + against_spikes(self.prior()[0])
 
     def _fitted_prior(self, records: Array) -> dict[str, Any]:
         totals = self._data(records)[0].sum(axis=0) + 0.5

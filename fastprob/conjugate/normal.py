@@ -15,7 +15,7 @@ from ..data.batch import Batch
 from ..data.containers import Array
 from ..moments import MomentStream, square_positions
 from .base import ExponentialFamily, positive
-from .comparing import maximise_evidence
+from .comparing import against_spikes, against_strength, maximise_evidence
 
 _LOG_2PI, _LEAST_DRAW = np.log(2 * np.pi), 1e-250  # a draw that divides another is floored, to keep that finite
 
@@ -77,7 +77,7 @@ class _Normal(MomentStream, ExponentialFamily):  # type: ignore[misc]
         between, within = means.var(axis=0), np.diagonal(scatters.sum(axis=0)) / max(weights.sum() - len(weights), 1)
         if not (between + within).all():
             raise ValueError("fit_prior needs data that varies.")
-        return means.mean(axis=0), np.where(between > 0, between, within), np.where(within > 0, within, between)
+        return means.mean(axis=0), between + within / weights.mean(), np.where(within > 0, within, between)
 
 
 class NormalNormal(_Normal):
@@ -113,8 +113,12 @@ class NormalNormal(_Normal):
     def _draw(self, tau: Any, nu: Any, shape: tuple[int, ...], rng: np.random.Generator) -> Any:
         return self._mean(tau, nu) + np.sqrt(self._var(tau, nu)) * rng.standard_normal(shape)
 
+    def _log_hyperprior(self, records: Array, shares: Array) -> float:
+        return against_strength(self.prior()[1] + records[:, WEIGHT], shares)
+
     def _fitted_prior(self, records: Array) -> dict[str, Any]:
         (centre,), (between,), _ = self._pooled(records)
+        between += self.parameters["noise_variance"] / records[:, WEIGHT].mean()
 
         def parameters_at(z: Array) -> dict[str, Any]:
             return {**self.parameters, "mean": centre + z[0] * between**0.5, "variance": between * np.exp(z[1])}
@@ -233,6 +237,13 @@ class NormalInverseWishart(_Normal):
 
     def _from_wishart(self, mean: Array, kappa: float, dof: float, scale: Array) -> dict[str, Any]:
         return {"mean": mean, "kappa": kappa, "dof": dof, "scale": scale}
+
+    def _log_hyperprior(self, records: Array, shares: Array) -> float:
+        ((_, _, dof), kappa), rows, size = self.prior(), records[:, WEIGHT], self._size
+        # With one row a key, the means could take up all the spread, and leave the noise no degrees of freedom.
+        residual = shares @ (np.maximum(rows - 1, 0) + np.minimum(rows, 1) * kappa / (kappa + rows))
+        of_means = against_strength(kappa + rows, shares, size) + (1 + size) * float(np.log(residual))
+        return of_means + against_strength(dof - size + 1 + rows, shares) + against_spikes((dof - size + 1) / 2)
 
     def _fitted_prior(self, records: Array) -> dict[str, Any]:
         (centre, between, within), size = self._pooled(records), self._size

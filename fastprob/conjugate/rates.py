@@ -51,7 +51,7 @@ class _Gamma(ExponentialFamily):
     def _fitted_prior(self, records: Array) -> dict[str, Any]:
         events, exposure = (part.sum() for part in self._data(records))
         if not exposure:
-            raise ValueError("fit_prior needs some exposure or waiting time.")
+            raise ValueError("fit_prior needs some waiting time.")
         pooled = (events + 0.5) / exposure
         return maximise_evidence(
             self, records, lambda z: {"shape": np.exp(z[0]), "rate": np.exp(z[0] - z[1]) / pooled}, 2
@@ -88,6 +88,9 @@ class GammaExponential(_Gamma):
 
     def statistics(self, x: Any, **extras: Any) -> tuple[Any, Any, Any]:
         return 1.0, x, 0.0
+
+    def _strength(self, tau: Any, nu: Any) -> Any:
+        return tau
 
     def predictive_distribution(self, tau: Any, nu: Any, **extras: Any) -> Any:
         from scipy import stats

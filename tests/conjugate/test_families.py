@@ -279,3 +279,50 @@ def test_fit_prior_recovers_the_population(rng, unit):
         before = model.log_evidence().sum()
         assert_allclose(flat(tuple(model.fit_prior().parameters.values())), expected, rtol=0.1)
         assert model.log_evidence().sum() > before
+
+
+@pytest.mark.parametrize(
+    ("make", "rows"),
+    [
+        (fp.BetaBernoulli, [1, 0, 0] * 4),
+        (fp.BetaBernoulli, [0] * 10),
+        (fp.BetaNegativeBinomial, [1, 0, 4]),
+        (fp.GammaPoisson, [0]),
+        (fp.GammaPoisson, [7, 9]),
+        (fp.GammaExponential, [1.0, 2.0, 0.5]),
+        (lambda: fp.DirichletCategorical([1, 1, 1]), [0, 1] * 5),
+        (fp.NormalNormal, [1.0, 2.0]),
+        (fp.NormalInverseGamma, [1.0, 2.0, 3.0]),
+        (lambda: fp.NormalInverseWishart([0, 0], 1, 3, 1), [[1.0, 2.0], [2.0, 0.0], [3.0, 3.0], [0.0, 1.0]]),
+    ],
+)
+def test_keys_that_look_alike_are_no_surer_than_all_their_rows_together(make, rows):
+    model = make().update(rows * 4, by=np.repeat(np.arange(4), len(rows))).fit_prior()
+    (low, high), (pooled_low, pooled_high) = model.interval(keys=0), make().update(rows * 4).interval()
+    assert (flat(high) - flat(low) > 0.7 * (flat(pooled_high) - flat(pooled_low))).all()
+
+
+def test_a_learned_prior_covers_with_few_keys(rng):
+    covered = []
+    for chances in rng.beta(12, 88, (40, 5)):
+        low, high = fp.BetaBernoulli().update(rng.binomial(50, chances), trials=50, by=range(5)).fit_prior().interval()
+        covered.append((low < chances) & (chances < high))
+    assert 0.88 < np.mean(covered) < 0.99
+
+
+def test_a_learned_prior_leaves_an_experiment_its_verdict():
+    model = fp.BetaBernoulli().update([120, 135], trials=1000, by=["a", "b"])
+    assert 0.75 < model.fit_prior().prob_best()[1] < 0.84
+
+
+def test_keys_of_one_row_do_not_learn_that_there_is_no_noise():
+    low, high = fp.BetaBernoulli().update([0, 1] * 20, by=range(40)).fit_prior().interval()
+    assert (high - low > 0.5).all()
+    low, high = fp.NormalInverseGamma().update([1.0, 2.0, 4.0, 3.0], by=range(4)).fit_prior().interval()
+    assert (high.mean - low.mean > 1).all()
+
+
+def test_keys_with_no_exposure_do_not_move_the_prior():
+    alone = fp.GammaPoisson().update([0, 0], by=[0, 1]).fit_prior()
+    among = fp.GammaPoisson().update([0] * 20, exposure=[1, 1] + [0] * 18, by=range(20)).fit_prior()
+    assert among.parameters == pytest.approx(alone.parameters)
