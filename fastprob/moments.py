@@ -122,10 +122,10 @@ class MomentQueries:
     def _divisors(self, records: Array, ddof: float) -> Array:
         """Of the mean squares. NaN where there are too few rows."""
         weight = np.where(records[..., WEIGHT] > 0, records[..., WEIGHT], np.nan)
-        left = (
-            1 - ddof + ddof * records[..., DISTINCT] + 0 * weight if self._fades else np.fmax(weight - ddof, 0) / weight
-        )
-        return np.where(left > 0, left, np.nan)
+        if self._fades:
+            left = 1 - ddof + ddof * records[..., DISTINCT] + 0 * weight
+            return np.where(left > 0, left, np.nan)
+        return np.where(weight > ddof * (1 + 1e-9), weight - ddof, np.nan) / weight  # a sum of weights is rounded
 
     def corr(self, *, keys: Any = None, time: Any = None) -> Array:
         """The correlation matrix; NaN in the row and column of a constant."""
@@ -183,8 +183,12 @@ class Moments(MomentStream, MomentQueries):
     def _reduce(self, batch: Batch, forgetting: Forgetting | None) -> tuple[Array, Ages | None]:
         given, (records, ages) = batch.weights, super()._reduce(batch, forgetting)
         if ages and batch.weights and len(records):
-            repeats = given.to_numpy().astype(float) if given else np.empty(0)
-            records[:, DISTINCT] = distinct_in(batch, batch.weights.to_numpy(), repeats)
+            weights = batch.weights.to_numpy()
+            shares = distinct_in(batch, weights)
+            if given:  # weights below 1 take from the share, and leave only rounding error if they sum to 1
+                repeated = distinct_in(batch, weights, given.to_numpy().astype(float))
+                shares = np.where(np.abs(repeated) > 1e-9 * shares, repeated, 0.0)
+            records[:, DISTINCT] = shares
         return records, ages
 
     def _records(self, keys: Any, time: Any) -> tuple[Array, int]:

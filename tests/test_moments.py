@@ -110,3 +110,14 @@ def test_a_pickled_model_goes_on_learning():
 def test_unlike_models_do_not_merge(other, message):
     with pytest.raises(ValueError, match=message):
         fp.Moments().update([1.0]).merge(other())
+
+
+@pytest.mark.parametrize("rows", [4, 10, 49, 100, 1000])
+@pytest.mark.parametrize("half_life", [None, 5])
+def test_weights_that_sum_to_one_leave_no_sample_variance(rows, half_life):
+    x, weights = np.arange(rows), np.full(rows, 1 / rows)
+    model = fp.Moments(half_life=half_life).update(x, weights, time=half_life and 0)
+    assert np.isnan(model.std()).all()
+    assert np.isnan(model.cov()).all()
+    assert_allclose(model.var(0), x.var())
+    assert_allclose(fp.Moments(half_life=half_life).update(x, 2 * weights, time=half_life and 0).var(), 2 * x.var())
