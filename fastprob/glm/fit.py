@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastprob_kernels.families import LARGEST_THETA, NEGATIVE_BINOMIAL, STUDENT
+from fastprob_kernels.links import LOG
 from fastprob_kernels.newton_state import LOSS_SUM, MASS, PEARSON_SUM, SHAPE
 from fastprob_kernels.posterior import CENTRED
 from fastprob_kernels.statistic import COUNT, MEAN, WEIGHT, body, position, record_size
@@ -16,6 +17,8 @@ from ..fit import Fit, invert_records
 from .answers import Answers
 from .likelihood import Likelihood
 from .penalty import Penalty
+
+_ROUNDING = 1e-14  # of a linear predictor, relative to its size
 
 
 class Totals(NamedTuple):
@@ -96,6 +99,18 @@ class NewtonFit(Fit):
             return np.ones((len(self.records), 1))
         freedom = np.where(self.residual_freedom > 1e-9, self.residual_freedom, np.nan)
         return np.asarray(np.sqrt(self.answers.measures[:, PEARSON_SUM] / freedom)[:, None])
+
+    @property
+    def test_errors(self) -> Array:
+        """Where the residuals are only rounding error, a term that is no more than that has no test."""
+        if not self.likelihood.dispersed or self.error_kind == "none":
+            return self.errors
+        with np.errstate(divide="ignore", invalid="ignore"):
+            effects = np.abs(self.solutions[:, 0, :-1]) / self.in_full.unit_errors  # in the Pearson residuals' units
+        level = np.abs(self.solutions[:, 0, -1]) + (self.likelihood.link == LOG)  # a log makes y's rounding absolute
+        rounding = _ROUNDING * np.fmax(np.fmax.reduce(effects, axis=1), level * np.sqrt(self.records[:, WEIGHT]))
+        exact = np.sqrt(self.answers.measures[:, PEARSON_SUM]) <= rounding
+        return np.where((exact[:, None] & (effects <= rounding[:, None]))[:, None], np.nan, self.errors)
 
     @property
     def scales(self) -> Array:

@@ -196,3 +196,39 @@ def test_clusters_that_another_output_drops_are_not_counted(rng):
     Y[:20, 1] = np.nan
     model = fp.LinearRegression("cluster", missing="drop").fit(X, Y, cluster=cluster)
     assert_allclose(model.coef_se_, fp.LinearRegression("cluster").fit(X[20:], Y[20:], cluster=cluster[20:]).coef_se_)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        fp.GLM("gamma"),
+        fp.GLM("gamma", link="inverse"),
+        fp.GLM("gamma", cov_type="HC1"),
+        fp.GLM("gaussian"),
+        fp.GLM("inverse_gaussian"),
+        fp.GLM(fp.families.Tweedie(1.5)),
+    ],
+    ids=repr,
+)
+def test_slopes_that_are_rounding_error_have_no_test(rng, model):
+    X, by = rng.normal(size=(1500, 2)), np.arange(1500) // 30
+    y = np.append(1.0, rng.lognormal(0, 5, 49))[by]
+    assert model.fit(X, y, by=by).summary().query("term != 'intercept'").p_value.isna().all()
+    assert model.fit(X, np.full(1500, 3.0)).summary().p_value[0] < 1e-100
+    faint = model.fit(X, y * rng.normal(1, 1e-11, 1500), by=by).summary().query("term != 'intercept'").p_value
+    assert faint.notna().all()
+    assert (faint < 0.05).mean() < 0.2
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_an_exact_fit_finds_only_its_real_terms(rng, intercept):
+    X = rng.normal(size=(60, 2))
+    model = fp.GLM("gamma", fit_intercept=intercept).fit(X, np.exp(0.5 * X[:, 0]))
+    real, idle = model.summary().p_value[-2:]
+    assert real < 1e-100
+    assert not idle < 0.05
+
+
+def test_a_wide_fit_to_a_constant_tests_no_slope(rng):
+    model = fp.GLM("gamma", prior=Gaussian()).fit(rng.normal(size=(20, 600)), np.full(20, 3.0))
+    assert model.summary().p_value[1:].isna().all()
