@@ -115,11 +115,11 @@ class BayesianLinearRegression(GaussianLinearModel):
             return self._solve(stream, keys, stream.take(keys, time)[1]), np.arange(len(keys))
         return super()._fit_for(keys, time)
 
-    def _locate(self, X: Any, by: Any, time: Any, unseen: Unseen | None) -> tuple[Batch, Any, Array, slice | int]:
+    def _locate(self, X: Any, time: Any, unseen: Unseen | None, **given: Any) -> tuple[Batch, Any, Array, slice | int]:
         """The rows, a fit, each row's model in it, and the index that gives outputs the shape that the user expects."""
         if self._stream is None and not self._given_priors():
             raise self._not_fitted()
-        batch = Batch(self, X, {"by": by}, self._stream.schema if self._stream else None, False, unseen=unseen)
+        batch = Batch(self, X, given, self._stream.schema if self._stream else None, False, unseen=unseen)
         stream, keys = self._stream_or_prior(batch.schema), batch.keys
         if stream is self._stream:
             fitted = self._fit_for(keys, time)
@@ -128,12 +128,20 @@ class BayesianLinearRegression(GaussianLinearModel):
         return batch, *self._models(batch, fitted, unseen), slice(None) if stream.schema.outputs else 0
 
     def predict(
-        self, X: Any, by: Any = None, return_std: bool = False, *, time: Any = None, unseen: Unseen | None = None
+        self,
+        X: Any,
+        by: Any = None,
+        return_std: bool = False,
+        *,
+        sample_weight: Any = None,
+        time: Any = None,
+        unseen: Unseen | None = None,
     ) -> Any:
-        """The predictive mean and, if asked, its standard deviation, which includes the noise."""
-        batch, fit, models, outputs = self._locate(X, by, time, unseen)
+        """The predictive mean and, if asked, its standard deviation, which includes the noise as in `predictive`."""
         if not return_std:
+            batch, fit, models, outputs = self._locate(X, time, unseen, by=by)
             return predict_rows(batch, fit, models)[:, outputs]
+        batch, fit, models, outputs = self._locate(X, time, unseen, by=by, sample_weight=sample_weight)
         picks = model_of_rows(batch, models)
         if isinstance(fit, MixtureFit):
             weights = fit.weights[picks, None]
@@ -143,12 +151,15 @@ class BayesianLinearRegression(GaussianLinearModel):
             means, stds = _spread(batch, fit, models, fit.noise[picks])
         return means[:, outputs], stds[:, outputs]
 
-    def predictive(self, X: Any, by: Any = None, *, time: Any = None, unseen: Unseen | None = None) -> Any:
+    def predictive(
+        self, X: Any, by: Any = None, *, sample_weight: Any = None, time: Any = None, unseen: Unseen | None = None
+    ) -> Any:
         """Each row's predictive, as a frozen scipy.stats distribution: normal for known noise, and otherwise t.
 
-        Under a mixture prior it is a mixture of those, with the same methods.
+        Under a mixture prior it is a mixture of those, with the same methods. `sample_weight` divides the noise's
+        variance; if the model learned it from a column, it is found by that name.
         """
-        batch, fit, models, outputs = self._locate(X, by, time, unseen)
+        batch, fit, models, outputs = self._locate(X, time, unseen, by=by, sample_weight=sample_weight)
         picks, mixed = model_of_rows(batch, models), isinstance(fit, MixtureFit)
         parts = fit.parts if mixed else [fit]
         means, scales = _stack([_spread(batch, part, models, part.noise_scale[picks]) for part in parts])
@@ -280,7 +291,7 @@ def _spread(batch: Batch, fit: PosteriorFit, models: Array, noise: Array) -> tup
     """The means by row and output, and the rows' `noise` widened by the coefficients' uncertainty."""
     means, variances = predict_rows(batch, fit, models), fit.leverages(batch, models)
     fit.belief.require_noise(fit.data.records)
-    return means, np.where(np.isnan(means), np.nan, np.sqrt(1 + variances)[:, None]) * noise
+    return means, np.where(np.isnan(means), np.nan, np.sqrt(1 / batch.positive_weights() + variances)[:, None]) * noise
 
 
 def _stack(parts: list[tuple[Array, Array]]) -> list[Array]:

@@ -93,7 +93,11 @@ class Belief:
     def update(self, records: Array) -> tuple[Array, Array]:
         """Posterior records and, if the prior is learned, the roots of each slope's precision."""
         scales = self._learn(records) if self.learned else np.empty((len(records), 0))
-        return self._add(records, scales), scales
+        posteriors = self._add(records, scales)
+        if not self.proper:  # then a model with no rows has no posterior
+            empty = records[:, WEIGHT] == 0
+            posteriors[empty, COUNT] = posteriors[empty, WEIGHT] = 0.0
+        return posteriors, scales
 
     def fit(self, keys: Array | None, records: Array, forgetful: bool) -> "PosteriorFit":
         return PosteriorFit(self, keys, records, forgetful)

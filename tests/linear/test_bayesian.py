@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
@@ -230,3 +231,54 @@ def test_the_likelihood_of_a_constant_y_under_a_prior_that_expects_slopes(rng):
     model = fp.BayesianLinearRegression(fp.priors.Gaussian(mean=1.0, precision=5.0)).fit(X, y)
     residuals = y - model.predict(X)
     assert model.log_likelihood_ == pytest.approx(stats.norm(0, np.sqrt(np.mean(residuals**2))).logpdf(residuals).sum())
+
+
+@pytest.mark.parametrize(("rows", "features", "signal"), [(3, 2, 0), (3, 2, 3), (10, 10, 10), (20, 40, 10)])
+def test_rows_that_can_be_interpolated_keep_their_noise(rng, rows, features, signal):
+    keys = 200
+    slopes = rng.normal(size=(keys, features)) * np.sqrt(signal / features)
+
+    def sample(each):
+        X, by = rng.normal(size=(keys * each, features)), np.arange(keys * each) // each
+        return X, rng.normal((X * slopes[by]).sum(axis=1)), by
+
+    (X, y, by), (new_X, new_y, new_by) = sample(rows), sample(5)
+    model = Model().fit(X, y, by=by)
+    predictive = model.predictive(new_X, new_by)
+    assert 0.91 < np.mean(np.abs(predictive.cdf(new_y) - 0.5) < 0.475) < 0.99
+    assert (model.summary().query("term != 'intercept'").p_value < 1e-3).mean() < 0.005
+    assert model.noise_cov_.min() > 1e-4
+
+
+def test_a_wide_fit_keeps_its_noise():
+    for rng in map(np.random.default_rng, range(20)):
+        assert Model().fit(rng.normal(size=(30, 600)), rng.normal(size=30)).noise_cov_ > 0.1
+
+
+def test_one_spare_row_can_show_that_there_is_no_noise(rng):
+    X = rng.normal(size=(200, 2))
+    assert_allclose(Model().fit(X, X @ [1, 2], by=np.arange(200) // 4).coef_, [[1, 2]] * 50, atol=1e-6)
+
+
+@pytest.mark.parametrize("prior", [None, fp.priors.GaussianMixture([1, 1], [Gaussian(), Gaussian(precision=9)])])
+def test_a_weight_divides_the_predictive_noise(rng, prior):
+    table = pd.DataFrame({"x": rng.normal(size=30), "y": rng.normal(size=30), "w": rng.uniform(0.1, 10, 30)})
+    model, row = Model(prior, noise_variance=2.0).fit(table, "y", sample_weight="w"), table[["x"]][:1]
+    expected = np.sqrt(model.predictive(row).var() - 2 + 2 / 100)
+    for X, weight in (row, 100), (row.assign(w=100), None), (row.assign(v=100), "v"):
+        assert_allclose(model.predictive(X, sample_weight=weight).std(), expected)
+        assert_allclose(model.predict(X, return_std=True, sample_weight=weight)[1], expected)
+    assert_allclose(model.predict(row.assign(w=0)), model.predict(row))
+    with pytest.raises(ValueError, match="sample_weight must be positive"):
+        model.predictive(row, sample_weight=-1)
+
+
+@pytest.mark.filterwarnings("ignore::fastprob.FitWarning")
+@pytest.mark.parametrize("options", [{}, {"fit_intercept": False}, {"intercept_prior": Gaussian()}])
+@pytest.mark.parametrize("prior", [None, Gaussian(precision=[0, 1])])
+def test_a_key_of_no_weight_is_empty_without_a_proper_prior(rng, options, prior):
+    (X, y), by = regression(rng, 20, 2), np.arange(20) // 10
+    model = Model(prior, **options).fit(X, y, sample_weight=by, by=by)
+    assert list(model.status_) == ["empty", "ok"]
+    assert np.isnan(model.coef_[0]).all()
+    assert np.isnan(model.sample_coef(rng=0)[0]).all()
