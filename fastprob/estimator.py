@@ -13,7 +13,6 @@ from .data import tidy
 from .data.batch import Batch, Missing
 from .data.containers import Array
 from .data.keys import find
-from .data.numeric import check_values
 from .data.schema import Schema
 from .data.terms import Coding
 from .fit import Fit
@@ -147,11 +146,8 @@ class LinearModel(Estimator):
         batch = Batch(self, X, given, self._schema, False)
         self._require_y(batch)
         predictors = predict_rows(batch, *self._models(batch, self._fit_for(batch.keys, None), None))
-        weights = np.ones(batch.rows)
         batch.drop = self.missing == "drop"  # an unseen level may have set it, for X alone
-        if batch.weights is not None:
-            check_values(batch.weights, batch.drop)
-            weights = np.nan_to_num(batch.weights.to_numpy())
+        weights = np.nan_to_num(batch.checked_weights())
         return batch, predictors, np.where(np.isnan(predictors[:, 0]), 0.0, weights)
 
     @property

@@ -9,7 +9,7 @@ import numpy as np
 from .containers import Array, Table, as_frame, check_alignment, named_columns
 from .grouping import Grouping
 from .keys import key_columns
-from .numeric import Numeric, from_columns, is_sparse, numeric, sparse_numeric
+from .numeric import Numeric, check_values, from_columns, is_sparse, numeric, sparse_numeric
 from .roles import feature_names, listing, take_formula, take_roles
 from .schema import Schema
 from .terms import Coding, Features
@@ -184,12 +184,12 @@ class Batch:
             np.where(self.present(*others), self.weights.to_numpy() if self.weights else 1, 0), "sample_weight"
         )
 
-    def positive_weights(self) -> Array:
-        """Those of rows to predict, where they divide the noise."""
-        weights = self.weights.to_numpy() if self.weights else np.ones(self.rows)
-        if (bad := ~(np.isfinite(weights) & (weights > 0))).any():
-            raise ValueError(f"sample_weight must be positive and finite, but is not in row {bad.argmax()}.")
-        return weights
+    def checked_weights(self) -> Array:
+        """Those of rows that no kernel will weigh. A null, if those are dropped, is NaN."""
+        if self.weights is None:
+            return np.ones(self.rows)
+        check_values(self.weights, self.drop)
+        return self.weights.to_numpy()
 
     def read_times(self, dated: bool, span: str) -> Array:
         times = read_times(self.time, dated, span, self.drop)

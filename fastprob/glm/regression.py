@@ -322,7 +322,8 @@ class GLM(RegressorMixin, EventModel):  # type: ignore[misc]
         from .predictive import predictive
 
         batch, offsets = self._read(X, by, unseen, offset, exposure, sample_weight=sample_weight)
-        weights = batch.positive_weights()
+        if (bad := ~((weights := batch.checked_weights()) > 0)).any():
+            raise ValueError(f"sample_weight must be positive and finite, but is not in row {bad.argmax()}.")
         fit, picks, etas, spreads = self._laplace(batch, unseen, time)
         return predictive(fit, picks, etas + offsets, spreads, weights)
 

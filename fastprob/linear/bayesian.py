@@ -291,7 +291,9 @@ def _spread(batch: Batch, fit: PosteriorFit, models: Array, noise: Array) -> tup
     """The means by row and output, and the rows' `noise` widened by the coefficients' uncertainty."""
     means, variances = predict_rows(batch, fit, models), fit.leverages(batch, models)
     fit.belief.require_noise(fit.data.records)
-    return means, np.where(np.isnan(means), np.nan, np.sqrt(1 / batch.positive_weights() + variances)[:, None]) * noise
+    with np.errstate(divide="ignore"):  # a row of no weight may hold any y
+        widening = np.sqrt(1 / batch.checked_weights() + variances)
+    return means, np.where(np.isnan(means), np.nan, widening[:, None]) * noise
 
 
 def _stack(parts: list[tuple[Array, Array]]) -> list[Array]:

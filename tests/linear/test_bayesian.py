@@ -269,7 +269,9 @@ def test_a_weight_divides_the_predictive_noise(rng, prior):
         assert_allclose(model.predictive(X, sample_weight=weight).std(), expected)
         assert_allclose(model.predict(X, return_std=True, sample_weight=weight)[1], expected)
     assert_allclose(model.predict(row.assign(w=0)), model.predict(row))
-    with pytest.raises(ValueError, match="sample_weight must be positive"):
+    stds = model.set_params(missing="drop").predict(table[:3].assign(w=[1, 0, np.nan]), return_std=True)[1]
+    assert_allclose(stds[1:], [np.inf, np.nan])
+    with pytest.raises(ValueError, match="sample_weight has a negative value"):
         model.predictive(row, sample_weight=-1)
 
 
