@@ -189,8 +189,17 @@ def test_code_lengths_are_those_of_the_cells(rng):
     model, cells = fp.MultivariateGaussian().fit(cloud(rng, 50, 2)), np.array([0.25, 0.5])
     grid = np.stack(np.meshgrid(*[np.arange(-150, 150)] * 2), axis=-1).reshape(-1, 2) * cells
     assert_allclose(np.sum(2 ** -model.code_length(grid, resolution=cells)), 1)
-    with pytest.warns(RuntimeWarning, match="coarse"):
-        model.code_length(grid[:1], resolution=100)
+
+
+@pytest.mark.parametrize("components", [None, 1])
+def test_cells_too_wide_for_a_key_give_it_no_code_length(rng, components):
+    """Density times volume would be a probability above 1, and so a negative number of bits."""
+    by = np.arange(200) % 2
+    X = rng.normal(size=(200, 2)) * np.where(by, 0.01, 10)[:, None]
+    with pytest.warns(RuntimeWarning, match=r"coarse.*try 0\.0"):
+        bits = fp.MultivariateGaussian(components).fit(X, by=by).code_length(X, by)
+    assert np.isnan(bits[1::2]).all()
+    assert_allclose(bits[::2], fp.MultivariateGaussian(components).fit(X[::2]).code_length(X[::2]))
 
 
 @pytest.mark.parametrize(("rows", "width", "components"), [(200, 7, 3), (12, 30, 4)])

@@ -141,7 +141,7 @@ class GaussianQueries:
         """The bits that an ideal code takes for each row, with its values rounded to multiples of `resolution`.
 
         That is one positive number, or one for each column. A cell's probability is taken as density times volume,
-        so there is a warning if cells are too wide for that: over twice a column's spread given the earlier columns.
+        so it is NaN where cells are too wide for that: over twice a column's spread given the earlier columns.
         """
         batch, gaussians, models = self._lookup(X, by, unseen)
         if hasattr(resolution, "keys"):
@@ -150,12 +150,14 @@ class GaussianQueries:
         steps = _finite(resolution, "resolution", gaussians.width, "column")
         if (steps <= 0).any():
             raise ValueError(f"resolution must be positive, not {steps.min():g}.")
+        usable = (models := gaussians.only(models, OK)) >= 0
+        widest = _COARSEST * gaussians.narrowest[models[usable]]
+        if (coarse := (steps > widest).any(axis=1)).any():
+            models[np.flatnonzero(usable)[coarse]] = -1
+            message = "resolution is coarse beside the model's spread, so code lengths are NaN; try"
+            warnings.warn(f"{message} {widest.min() / 2:.1g}.", RuntimeWarning, stacklevel=2)
         offsets = -gaussians.log_peaks / math.log(2) - np.log2(steps).sum()
-        bits = _quadratic(batch, gaussians, models, 0.5 / math.log(2), offsets)
-        if (steps > _COARSEST * gaussians.narrowest[models[gaussians.only(models, OK) >= 0]]).any():
-            message = "resolution is coarse beside the model's spread, so these code lengths are too low; refine it."
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
-        return bits
+        return _quadratic(batch, gaussians, models, 0.5 / math.log(2), offsets)
 
     def sample(self, size: Any = None, rng: Any = None, *, keys: Any = None) -> Array:
         """Random rows, with the axes of `size` first, then any keys, then the columns. `rng` is a seed or Generator.
