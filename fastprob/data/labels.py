@@ -22,7 +22,8 @@ def _one_column(batch: Batch) -> Any:
         warnings.warn(message, DataConversionWarning, stacklevel=5)
         y = y[:, 0] if frame is None else columns_of(frame)[0]
     if len(y.shape) != 1:
-        raise ValueError(f"y should be a 1d array, but has shape {y.shape}.")
+        hint = " The formula's left side must give one column; labels need no C()." if batch.schema.formula else ""
+        raise ValueError(f"y should be a 1d array, but has shape {y.shape}.{hint}")
     batch.check_length("y", len(y))
     return y
 

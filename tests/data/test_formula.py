@@ -133,6 +133,8 @@ def test_bad_formulas(formula, message):
 
 
 def test_bad_data():
+    with pytest.raises(ValueError, match="labels need no C"):
+        fp.LogisticRegression(formula="C(g) ~ x").fit(TABLE)
     with pytest.raises(ValueError, match="differs from the left side"):
         fp.Ridge(formula="y ~ x").fit(TABLE, TABLE.z)
     with pytest.raises(ValueError, match="must be a table"):
