@@ -11,21 +11,16 @@ from .gram import add_gram, dot
 from .host import LANES
 from .newton_pass import predict_panel
 from .newton_state import (
-    FIRMNESS,
-    FIT_LOSS,
     GAIN,
     GRADIENT,
     GUESS,
     HARM,
     LEVERAGE,
-    LOSS,
     MOVE,
-    ROWS,
-    WEIGHTS,
     WRONG,
     Fit,
 )
-from .newton_weights import leverage, raise_total
+from .newton_weights import add_totals, leverage, raise_total
 from .simd import Vector, absolute, fma, load, maximum, prefetch, splat, sqrt, store, total, where
 from .systems import clear
 from .triangular import absorb
@@ -76,11 +71,7 @@ def _weigh(fit: Fit, panel: Floats2, count: int, work: Floats2, totals: Floats1)
         losses = fma(weight, (highest - own) + log1p(maximum(others + (odds - 1.0), 0.0)), losses)
         store(work, width + _SHARE, r, weight)
         weights += weight
-    totals[ROWS] += total(rows)
-    totals[WEIGHTS] += total(weights)
-    totals[LOSS] += total(losses)
-    totals[FIT_LOSS] += total(losses)
-    totals[FIRMNESS] += total(firmness)
+    add_totals(totals, rows, weights, total(losses), firmness)
     raise_total(totals, GAIN, gain)
     raise_total(totals, HARM, harm)
     raise_total(totals, WRONG, wrong)

@@ -56,6 +56,15 @@ Ahead: TypeAlias = tuple[Ints1, int]  # rows to prefetch amid the arithmetic: th
 
 
 @inline
+def add_totals(totals: Floats1, rows: Vector, weights: Vector, loss: float, firmness: Vector) -> None:
+    totals[ROWS] += total(rows)
+    totals[WEIGHTS] += total(weights)
+    totals[LOSS] += loss
+    totals[FIT_LOSS] += loss
+    totals[FIRMNESS] += total(firmness)
+
+
+@inline
 def raise_total(totals: Floats1, at: int, values: Vector) -> None:
     totals[at] = max(totals[at], largest(values))
 
@@ -138,11 +147,7 @@ def _weigh_logistic(
         store(work, width, r, pull)
         store(work, width + 1, r, root)
     loss = total(fma(log1p(product), unit, losses))
-    totals[ROWS] += total(rows)
-    totals[WEIGHTS] += total(weights)
-    totals[LOSS] += loss
-    totals[FIT_LOSS] += loss
-    totals[FIRMNESS] += total(firmness)
+    add_totals(totals, rows, weights, loss, firmness)
     raise_total(totals, MOVE, move)
 
 
@@ -223,12 +228,8 @@ def _weigh(
         store(work, width + 2, r, mean.value)
     for r in range(0, count if progress.request != GRADIENT else 0, LANES):
         store(work, width + 1, r, sqrt(load(work, width + 1, r)))
-    totals[ROWS] += total(rows)
-    totals[LOSS] += total(losses)
-    totals[FIT_LOSS] += total(losses)
-    totals[WEIGHTS] += total(weights)
+    add_totals(totals, rows, weights, total(losses), firmness)
     totals[PEARSON] += total(pearson)
-    totals[FIRMNESS] += total(firmness)
     raise_total(totals, MOVE, move)
     raise_total(totals, INEXACT, inexact)
 
